@@ -1,19 +1,23 @@
 # Each target installs what it needs, with Python 3.11 or later and nothing else.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 RUN := $(UV) run --locked
-FULL := $(RUN) --extra vllm --extra cpu --group consumers
+FULL := $(RUN) --extra vllm --extra cpu --extra ablate --group consumers
 # A plain install gets another major version of tokenizers, and no torch, so it is tested apart.
 BASE := UV_PROJECT_ENVIRONMENT=.venv-base $(RUN) --group base
 # uv compiles nothing ahead, so without a cache of bytecode every import of torch would be slow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo slurm-demo test lint bench docs
+.PHONY: demo slurm-demo ablate-demo test lint bench docs
 
 demo: $(UV)
 	$(RUN) --extra cpu kletter demo
 
 slurm-demo: $(UV)
 	$(RUN) --extra cpu slurm/demo.sh
+
+ablate-demo: $(UV)
+	mkdir -p ablate-demo && cp templates/ablate-demo/* ablate-demo
+	$(RUN) --extra ablate sh -c 'cd ablate-demo && python make_data.py && kletter ablate ablate.toml'
 
 test: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-comet $(UV) sync --locked --no-dev --extra comet

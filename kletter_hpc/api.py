@@ -5,47 +5,45 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from kletter_hpc.ablation.resolve import resolve_experiment
 from kletter_hpc.cluster import submit as slurm_submit
 from kletter_hpc.cluster.doctor import Finding, examine
 from kletter_hpc.cluster.dry_run import describe_submission
 from kletter_hpc.cluster.status import Status, run_status
 from kletter_hpc.cluster.submit import Submission
-from kletter_hpc.cluster.survey import Survey, survey_if_possible
+from kletter_hpc.cluster.survey import survey_if_possible
 from kletter_hpc.cluster.usage import attempts_usage, save_snapshot
-from kletter_hpc.cluster.wait import wait as wait_for
 from kletter_hpc.config import Config, load_config
-from kletter_hpc.corpus.discover import discover
+from kletter_hpc.config.ablate import AblationConfig
+from kletter_hpc.config.load import load_any
 from kletter_hpc.corpus.plan import refuse_changed_input
+from kletter_hpc.drive import check_before_queueing, conclude, open_folder, queue
 from kletter_hpc.engines import require_installed
 from kletter_hpc.errors import KletterError
-from kletter_hpc.freeze import open_run, resolve
+from kletter_hpc.freeze import resolve
+from kletter_hpc.inputs.discover import discover
 from kletter_hpc.local import run_here
 from kletter_hpc.pipeline import Goal
 from kletter_hpc.progress import log_to_stderr
 from kletter_hpc.store.documents import Document, all_documents, find_documents
-from kletter_hpc.store.folder import Frozen, RunFolder
-from kletter_hpc.store.identity import settings_of
-from kletter_hpc.store.splits import read_plan
+from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.usage import Usage, add_up
 from kletter_hpc.store.verify import Verification, verify_outputs
-from kletter_hpc.translate.stage import TRANSLATE
 
 log = logging.getLogger(__name__)
 
 ConfigLike = Config | str | os.PathLike[str]
 """A config, or the path of its file."""
 
-_HANDFUL = 10
-
 
 def run(config: ConfigLike, *, until: str | None = None, shards: int | None = None) -> Status:
     """Do here whatever is not yet done, up to the stage `until`. `shards` takes an evenly spread trial subset."""
-    config, goal = _load(config), Goal(until, shards)
-    if TRANSLATE in list(goal.stages(config)) and not RunFolder(config.run_dir).exists:
+    config, goal = load(config), Goal(until, shards)
+    if "translate" in goal.names("run") and not RunFolder(config.run_dir).exists:
         require_installed(config.engine.kind)  # before the download of its model
-    folder = _open(resolve(config))
+    folder = open_folder(resolve(config))
     run_here(folder, goal)
-    return _conclude(folder)
+    return conclude(folder)
 
 
 def submit(
@@ -59,25 +57,20 @@ def submit(
     checks: bool = True,
 ) -> Submission:
     """The same on SLURM; safe to repeat. A dry run queues nothing, and returns its report as `plan`."""
-    config, goal = _load(config).model_copy(deep=True), Goal(until, shards)
+    config, goal = load(config).model_copy(deep=True), Goal(until, shards)
     if max_parallel is not None:
         if max_parallel < 1:
             raise KletterError("max_parallel must be at least 1")
         config.slurm.translate.max_parallel = max_parallel
-    folder = _unopened(config)
-    for finding in examine(folder, goal, thorough=False) if checks else ():
-        if finding.level == "error":
-            raise KletterError(f"{finding.subject}: {finding.message}\nNothing was queued.")
-        if finding.level == "warning":
-            log.warning("%s: %s", finding.subject, finding.message)
+    folder = RunFolder.of(resolve(config))
+    if checks:
+        check_before_queueing(folder, goal)
     if dry_run:
         return Submission(plan=describe_submission(folder, goal))
-    folder = _open(folder.frozen)
-    submission = slurm_submit.advance(folder, goal)
-    if wait and submission.stage:
-        wait_for(folder, goal)
+    folder = open_folder(folder.settings)
+    submission = queue(folder, goal, wait)
     if wait or not submission.stage:
-        _conclude(folder)
+        conclude(folder)
     return submission
 
 
@@ -96,12 +89,12 @@ def verify(config: ConfigLike, *, repair: bool = False) -> Verification:
     folder = started(config)
     result = verify_outputs(folder, repair)
     try:
-        root, inputs = discover(folder.config if _is_folder(config) else _load(config))
+        root, inputs = discover(own := folder.corpus.config if _is_folder(config) else load(config), own.input.paths)
     except KletterError as error:
         log.warning("the input is not compared with what was read: %s", error)
         return result
     try:
-        refuse_changed_input(folder, root, inputs)
+        refuse_changed_input(folder.corpus, root, inputs)
     except KletterError as error:
         result.problems.append(str(error))
     return result
@@ -117,15 +110,15 @@ def usage(*runs: ConfigLike) -> Usage:
 
 def doctor(config: ConfigLike) -> Iterator[Finding]:
     """Download the models, and try all that can be tried from here."""
-    config = _load(config)
+    own = _load_any(config)
     try:
-        folder = _unopened(config)
+        folder = RunFolder.of(resolve(own) if isinstance(own, Config) else resolve_experiment(own))
     except KletterError as error:
         yield Finding("error", "config", str(error))
         return
-    yield Finding("ok", "config", "the input, the prompt and the budgets fit together")
-    yield from (Finding("ok", key, str(model.path)) for key, model in folder.frozen.models.items())
-    yield from examine(folder, Goal(), thorough=True, on_slurm=bool(config.slurm.model_dump(exclude_defaults=True)))
+    yield Finding("ok", "config", "its input and its settings fit together")
+    yield from (Finding("ok", key, str(model.path)) for key, model in folder.settings.models.items())
+    yield from examine(folder, Goal(), thorough=True, on_slurm=own.names_a_cluster)
 
 
 def show(
@@ -145,8 +138,10 @@ def report(config: ConfigLike) -> Path:
     from kletter_hpc.release.report import write_report
 
     folder = started(config)
+    if folder.settings.kind not in ("run", "redo"):
+        raise folder.wrong_kind()
     if not _is_folder(config):
-        folder.frozen.config.report = _load(config).report
+        folder.frozen.config.report = load(config).report
     save_snapshot(folder)
     return write_report(folder)
 
@@ -154,7 +149,7 @@ def report(config: ConfigLike) -> Path:
 def locate(config: ConfigLike) -> RunFolder:
     log_to_stderr()
     if isinstance(config, Config) or not _is_folder(config):
-        return RunFolder(_load(config).run_dir)
+        return RunFolder(_load_any(config).run_dir)
     return RunFolder(Path(config).absolute())
 
 
@@ -164,53 +159,15 @@ def started(config: ConfigLike) -> RunFolder:
     return folder
 
 
-def _load(config: ConfigLike) -> Config:
+def load(config: ConfigLike) -> Config:
     log_to_stderr()
     return config if isinstance(config, Config) else load_config(config)
 
 
+def _load_any(config: ConfigLike) -> Config | AblationConfig:
+    log_to_stderr()
+    return config if isinstance(config, Config) else load_any(config)
+
+
 def _is_folder(config: ConfigLike) -> bool:
     return not isinstance(config, Config) and os.path.isdir(config)
-
-
-def _unopened(config: Config) -> RunFolder:
-    folder = RunFolder(config.run_dir)
-    folder.frozen = resolve(config)
-    return folder
-
-
-def _open(frozen: Frozen) -> RunFolder:
-    before = RunFolder(frozen.config.run_dir)
-    if before.exists and settings_of(before.frozen) != settings_of(frozen) and Survey(before).active_arrays():
-        raise KletterError("jobs with other input or translate settings are in the queue; `kletter cancel` them first")
-    return open_run(frozen)
-
-
-def _conclude(folder: RunFolder) -> Status:
-    result = run_status(folder)
-    documents = result.documents
-    ended = documents.translated + documents.rejected
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in result.rejects.items())
-    if ended:
-        rejected = f"{documents.rejected:,} rejected" + f" ({reasons})" * bool(reasons)
-        log.info(
-            "%s of %s documents translated, %s; see %s",
-            f"{documents.translated:,}",
-            f"{documents.total:,}",
-            rejected,
-            folder.path / "translated",
-        )
-    if documents.rejected > max(_HANDFUL, folder.config.run.max_reject_share * ended):
-        raise KletterError(
-            f"{documents.rejected / ended:.1%} of the rows were rejected ({reasons}), more than "
-            f"run.max_reject_share allows; they are in {folder.path / 'rejected'}"
-        )
-    if (folder.path / "report" / "index.html").exists():
-        log.info("the report is %s", folder.path / "report" / "index.html")
-    if plan := read_plan(folder):
-        short = [f"\n  {name}: {split.shortfall}" for name, split in plan.splits.items() if split.misses_its_budget]
-        if short and result.complete:  # a trial is short of any real budget
-            raise KletterError(
-                f"too little passes, and nothing is padded or repeated, so these splits are short:{''.join(short)}"
-            )
-    return result

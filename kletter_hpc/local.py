@@ -15,23 +15,23 @@ from kletter_hpc.translate.stage import TRANSLATE
 
 def run_here(run: RunFolder, goal: Goal) -> None:
     with stop_on(signal.SIGTERM, signal.SIGUSR2) as stop:
-        stages = list(goal.stages(run.config))
-        if first := goal.next_work(run):  # a teacher that is not installed should not wait for the translations
-            for stage in stages[stages.index(first[0]) :]:
-                stage.check(run.frozen, False)
-        while work := goal.next_work(run):
+        stages, work = list(goal.stages(run)), goal.next_work(run)
+        for stage in stages[stages.index(work[0]) :] if work else ():
+            stage.check(run, False)  # a teacher that is not installed should not wait for the translations
+        while work:
             stage, tasks = work
             index = read_index(run) if stage is TRANSLATE else None
             later = sum(index.shards[task].tokens for task in tasks) if index else 0
-            if stage.name == "report":
+            if stage.reads_usage:
                 save_snapshot(run)
             with stage.worker(run) as worker:
                 for number, task in enumerate(tasks, 1):
                     later -= index.shards[task].tokens if index else 0
-                    place = Place(gpus=run.config.engine.gpus if stage.name in ("translate", "topics") else 0)
+                    place = Place(gpus=run.site.gpus if stage.starts_engine else 0)
                     attempt = Attempt(run, stage.name, task, place, stop)
                     attempt.check_stop()
                     do_task(attempt, worker, f"{stage.name} {number}/{len(tasks)}", later)
+            work = goal.next_work(run)
 
 
 @contextmanager

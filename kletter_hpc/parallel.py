@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
@@ -28,6 +28,12 @@ def batched(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Itera
             batch, total = [], 0
     if batch:
         yield batch
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Corpora are often ordered by topic, so a sample takes the middle of each of equal stretches."""
+    count = min(count, len(items))
+    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
 def ordered_map(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:

@@ -3,25 +3,37 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kletter_hpc.config import Config
+from kletter_hpc.ablation.stages import ANNEAL, EVALUATE, RESULTS, TOKENIZE, TRAIN
 from kletter_hpc.corpus.index import INDEX
 from kletter_hpc.corpus.prepare import PREPARE
 from kletter_hpc.errors import Hopeless, Interrupted, KletterError, explain
+from kletter_hpc.parallel import spread
 from kletter_hpc.progress import show_progress
 from kletter_hpc.quality.pilot import PILOT
 from kletter_hpc.quality.stages import PROXY, SCORE
-from kletter_hpc.release.stages import PLAN, REPORT, SELECT, SHUFFLE, TALLY, TOPICS, reopen_report
+from kletter_hpc.redoing.stages import CASCADE, MERGE, PICK
+from kletter_hpc.release.stages import PAGE, PLAN, REPORT, SELECT, SHUFFLE, TALLY, TOPICS, reopen_report
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import settle, withdraw
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.stage import Stage, Worker
 from kletter_hpc.translate.stage import TRANSLATE
+from kletter_hpc.tuning.stages import CHOOSE, JUDGE, SAMPLE, TRIAL
 
-STAGES = {
-    stage.name: stage
-    for stage in (PREPARE, INDEX, TRANSLATE, PILOT, PROXY, SCORE, TALLY, PLAN, SHUFFLE, SELECT, TOPICS, REPORT)
+_AFTER_TRANSLATING = (PILOT, PROXY, SCORE, TALLY, PLAN, SHUFFLE, SELECT, TOPICS, REPORT)
+_TRIALS = (PREPARE, INDEX, SAMPLE, TRIAL, JUDGE)
+_PIPELINES = {
+    "run": (PREPARE, INDEX, TRANSLATE, *_AFTER_TRANSLATING),
+    "redo": (PICK, INDEX, TRANSLATE, MERGE, *_AFTER_TRANSLATING),
+    "tune": (*_TRIALS, CHOOSE),
+    "cascade": (*_TRIALS, CASCADE),
+    "ablate": (TOKENIZE, TRAIN, ANNEAL, EVALUATE, RESULTS, PAGE),
 }
+
+
+def stages_of(kind: str) -> dict[str, Stage]:
+    return {stage.name: stage for stage in _PIPELINES[kind]}
 
 
 @dataclass(frozen=True)
@@ -32,31 +44,31 @@ class Goal:
     shards: int | None = None
 
     def __post_init__(self) -> None:
-        if self.until is not None and self.until not in STAGES:
-            raise KletterError(f"there is no stage '{self.until}'; the stages are {', '.join(STAGES)}")
         if self.shards is not None and self.shards < 1:
             raise KletterError("the number of shards must be at least 1")
 
-    def stages(self, config: Config) -> Iterator[Stage]:
-        for stage in STAGES.values():
-            if stage.table is None or getattr(config, stage.table):
+    def names(self, kind: str) -> list[str]:
+        """Of the stages up to `until`, also those that a config may lack."""
+        names = list(stages_of(kind))
+        if self.until is not None and self.until not in names:
+            raise KletterError(f"there is no stage '{self.until}'; the stages are {', '.join(names)}")
+        return names[: names.index(self.until) + 1] if self.until else names
+
+    def stages(self, run: RunFolder) -> Iterator[Stage]:
+        for stage in map(stages_of(run.settings.kind).__getitem__, self.names(run.settings.kind)):
+            if stage.table is None or getattr(run.site, stage.table):
                 yield stage
             elif stage.name == self.until:
                 raise KletterError(f"this run has no stage {stage.name}, since its config has no [{stage.table}]")
-            if stage.name == self.until:
-                return
 
     def tasks(self, run: RunFolder, stage: Stage) -> list[str]:
         tasks = stage.tasks(run)
-        if stage is not TRANSLATE or not self.shards or self.shards >= len(tasks):
-            return tasks
-        # Corpora are often ordered by topic, so a trial takes the middle of each of equal stretches.
-        return [tasks[(2 * i + 1) * len(tasks) // (2 * self.shards)] for i in range(self.shards)]
+        return spread(tasks, self.shards) if stage is TRANSLATE and self.shards else tasks
 
     def next_work(self, run: RunFolder) -> tuple[Stage, list[str]] | None:
         """The first incomplete stage and its unfinished tasks."""
         _withdraw_outdated(run)
-        for stage in self.stages(run.config):
+        for stage in self.stages(run):
             committed, planned = run.committed(stage.name), set(stage.tasks(run))
             for task in committed & planned:
                 settle(run, stage.name, task)  # an attempt can be killed between its commit and its links
@@ -67,11 +79,15 @@ class Goal:
 
 def _withdraw_outdated(run: RunFolder) -> None:
     """Of every stage, however little is asked for, so that no old score or split stands under a final name."""
-    for stage in Goal().stages(run.config):
+    for stage in Goal().stages(run):
         present = {name.removesuffix(".json") for name in files.names(run.work(stage.name))}
         for task in present - set(stage.tasks(run)) if present and not stage.keeps_outdated else ():
             withdraw(run, stage.name, task)
-    reopen_report(run)
+        if stage is REPORT:
+            reopen_report(run)
+        elif stage.writes and not (run.path / stage.writes).exists():
+            for task in run.committed(stage.name):
+                withdraw(run, stage.name, task)
 
 
 def do_task(attempt: Attempt, worker: Worker, label: str, later_units: int = 0) -> None:

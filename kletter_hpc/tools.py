@@ -8,9 +8,9 @@ from typing import Any
 
 from kletter_hpc.checks.pairs import check_rows, pair_checker
 from kletter_hpc.config.quality import Features
-from kletter_hpc.corpus.readers import FileReader
-from kletter_hpc.corpus.rows import mended
 from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.readers import FileReader
+from kletter_hpc.inputs.rows import mended
 from kletter_hpc.progress import log_to_stderr
 from kletter_hpc.store.models import Model, resolve_file
 from kletter_hpc.store.scores import ProxyDescription

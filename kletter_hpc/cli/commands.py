@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import kletter_hpc
+from kletter_hpc.cli import experiments
 from kletter_hpc.errors import KletterError
 
 app = typer.Typer(
@@ -55,7 +56,9 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where it works.
 
 @app.command()
 def init(
-    template: Annotated[str, Argument(metavar="TEMPLATE", help="b200, paper, single-gpu, openai or cpu.")],
+    template: Annotated[
+        str, Argument(metavar="TEMPLATE", help="b200, cascade, paper, single-gpu, openai, cpu or ablate.")
+    ],
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="By default TEMPLATE.toml; - prints it.")] = None,
 ) -> None:
     """Write a commented config."""
@@ -207,6 +210,7 @@ def usage(
         print(text, end="")
 
 
+app.add_typer(experiments.app)
 proxy = typer.Typer(help="Train and use a quality proxy apart from any run.", no_args_is_help=True)
 app.add_typer(proxy, name="proxy")
 

@@ -2,10 +2,9 @@
 
 from typing import get_args
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
+from kletter_hpc.cli.tables import counts, table
 from kletter_hpc.cluster.status import Status
 from kletter_hpc.cluster.survey import State
 from kletter_hpc.progress import duration
@@ -19,12 +18,9 @@ def print_status(status: Status, clear: bool = False) -> None:
         console.clear()
     console.print(f"{status.run}{': complete' * status.complete}")
     if status.stages:
-        table = Table("stage", box=box.SIMPLE_HEAD)
-        for state in get_args(State):
-            table.add_column(state, justify="right")
-        for stage, counts in status.stages.items():
-            table.add_row(stage, *(f"{counts[state]:,}" if state in counts else "" for state in get_args(State)))
-        console.print(table)
+        states = get_args(State)
+        rows = [[stage, *(f"{own[s]:,}" if s in own else "" for s in states)] for stage, own in status.stages.items()]
+        console.print(f"\n{table(['stage', *states], rows)}\n")
         for label, text in _facts(status).items():
             if text:
                 console.print(f"{label:11}{text}")
@@ -39,20 +35,20 @@ def print_status(status: Status, clear: bool = False) -> None:
 
 
 def _facts(status: Status) -> dict[str, str]:
-    documents, tokens = status.documents, status.tokens
+    documents, redone, tokens = status.documents, status.redone, status.tokens
     needed = f"; an estimated {status.gpu_hours_left:,.2f} more needed" if status.gpu_hours_left else ""
     left = f", about {duration(status.seconds_left)} left" if status.seconds_left else ""
     return {
         "documents": f"{documents.translated:,} translated, {documents.rejected:,} rejected, of {documents.total:,}"
         * bool(documents.total),
+        "redone": f"{redone.translated:,} translated, {redone.rejected:,} rejected, of {redone.total:,}"
+        if redone
+        else "",
+        "models": counts(status.models),
         "tokens": f"{tokens.source_done:,} of {tokens.source:,} source tokens done" * bool(tokens.source),
         "speed": f"{status.tokens_per_second:,.0f} tokens/s{left}" * bool(status.tokens_per_second),
-        "rejects": _counts(status.rejects),
-        "retries": f"{_counts(status.retries)}; they cost {tokens.wasted:,} tokens" * bool(status.retries),
-        "warnings": _counts(status.warnings),
+        "rejects": counts(status.rejects),
+        "retries": f"{counts(status.retries)}; they cost {tokens.wasted:,} tokens" * bool(status.retries),
+        "warnings": counts(status.warnings),
         "GPU-hours": f"{status.gpu_hours:,.2f}, {status.gpu_hours_source}{needed}" if status.gpu_hours else "0",
     }
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())

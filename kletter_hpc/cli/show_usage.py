@@ -3,10 +3,7 @@
 import csv
 import io
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from kletter_hpc.cli.tables import table
 from kletter_hpc.store.usage import Totals, Usage
 
 _HEADINGS = ("attempts", "GPU-hours", "start-up", "generating", "lost", "useful tokens", "tokens/GPU-hour")
@@ -19,20 +16,15 @@ def render(usage: Usage, format: str) -> str:
 
 
 def _table(usage: Usage) -> str:
-    table = Table("by", "", box=box.SIMPLE_HEAD)
-    for heading in _HEADINGS:
-        table.add_column(heading, justify="right")
+    rows: list[list[str]] = []
     for key, groups in (usage.by | {"total": {"": usage.total}}).items():
         for number, (name, totals) in enumerate(groups.items()):
             values = totals.model_dump().items()
             cells = ["" if v is None else f"{v:,.3f}" if k.endswith("gpu_hours") else f"{v:,.0f}" for k, v in values]
-            table.add_row(key * (number == 0), name, *cells)
-        table.add_row()
-    console = Console(file=(text := io.StringIO()), width=400, markup=False, emoji=False)
-    console.print(table)
-    lines = [line.rstrip() for line in text.getvalue().strip("\n").rstrip().splitlines()]
+            rows.append([key * (number == 0), name, *cells])
+        rows.append([])
     slow = [f"slow node: {node} generates at {share:.0%} of the median" for node, share in usage.slow_nodes.items()]
-    return "\n".join([*lines, "", usage.source, *slow, ""])
+    return "\n".join([table(["by", "", *_HEADINGS], rows, left=2), "", usage.source, *slow, ""])
 
 
 def _csv(usage: Usage) -> str:

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from kletter_hpc.cluster import script, slurm
 from kletter_hpc.cluster.selftest import check_environment
 from kletter_hpc.config import Config
+from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.corpus.estimate import estimate_size
 from kletter_hpc.errors import KletterError
 from kletter_hpc.pipeline import Goal
@@ -37,14 +38,14 @@ Check = Callable[[], list[str] | str]
 
 def examine(run: RunFolder, goal: Goal, *, thorough: bool, on_slurm: bool = True) -> Iterator[Finding]:
     checks: dict[str, Check] = {}
-    stages = list(goal.stages(run.config))
+    stages = list(goal.stages(run))
     if on_slurm:
-        checks |= {f"slurm.{stage.name}": partial(_accepted, run.config, stage) for stage in stages}
-        checks["slurm.followup"] = partial(_accepted, run.config, None)
+        checks |= {f"slurm.{stage.name}": partial(_accepted, run.site, stage) for stage in stages}
+        checks["slurm.followup"] = partial(_accepted, run.site, None)
         if TRANSLATE in stages:
             checks["GPUs"] = partial(_gpus, run.config)
     checks |= {f"interpreter of {stage.name}": partial(_interpreter, run, stage, thorough) for stage in stages}
-    if thorough:
+    if thorough and TRANSLATE in stages:
         checks["disk"] = partial(_disk, run)
         if run.config.engine.kind == "openai":
             checks["endpoint"] = partial(try_engine, run.frozen)
@@ -60,7 +61,7 @@ def examine(run: RunFolder, goal: Goal, *, thorough: bool, on_slurm: bool = True
             yield from (Finding("warning", subject, warning) for warning in found)
 
 
-def _accepted(config: Config, stage: Stage | None) -> str:
+def _accepted(config: SiteConfig, stage: Stage | None) -> str:
     for command in ("sbatch", "srun", "squeue", "scontrol", "scancel"):
         if not shutil.which(command):
             raise slurm.not_installed(command)
@@ -86,18 +87,18 @@ def _gpus(config: Config) -> list[str] | str:
 
 
 def _interpreter(run: RunFolder, stage: Stage, thorough: bool) -> list[str] | str:
-    own = script.resources(run.config, stage)
-    python = script.interpreter(run.config, own)
+    own = script.resources(run.site, stage)
+    python = script.interpreter(run.site, own)
     if any(argument.startswith("--container") for argument in own.srun or []):
         return ["it is inside a container that srun starts, so it cannot be tried here"]
     if not own.python and not own.container:
-        return check_environment(run.frozen, stage.name, thorough) or python
+        return check_environment(run, stage.name, thorough) or python
     command = f"{python} -m kletter_hpc.cluster.selftest {stage.name}{' thorough' * thorough}"
     # Set-up lines may do things meant for a compute node, so they run only if the interpreter needs them.
     for setup in ([], own.setup) if own.setup else ([],):
         done = subprocess.run(
             ["bash", "-c", "\n".join([*setup, command])],
-            input=run.frozen.encode().decode(), cwd=run.config.folder, capture_output=True, text=True,
+            input=run.settings.encode().decode(), cwd=run.site.folder, capture_output=True, text=True,
         )  # fmt: skip
         if done.returncode == 0 and done.stdout.rstrip().endswith("}"):
             result = json.loads(done.stdout.splitlines()[-1])

@@ -28,10 +28,10 @@ def describe_submission(run: RunFolder, goal: Goal) -> str:
         shards = min(total, goal.shards or total)
         tokens = tokens * shards // total
         lines = [f"shards: about {total:,}, of which {shards:,} to translate, with {tokens:,} tokens (from a sample)"]
-    if TRANSLATE in goal.stages(config):
+    if TRANSLATE in goal.stages(run):
         lines += _cost(run, shards, tokens)
     largest, scripts, translating = slurm.max_array_size(), [], False
-    for stage in goal.stages(config):
+    for stage in goal.stages(run):
         if stage is TRANSLATE:
             count, translating = shards, bool(shards)
         else:  # the tasks of the later stages are not known until the shards are there

@@ -3,18 +3,21 @@
 import contextlib
 import logging
 import os
+import re
 import signal
 import sys
 import threading
 import time
 from pathlib import Path
 
-from kletter_hpc.cluster.node import isolate_engine
+from kletter_hpc.cluster.caches import share_caches
 from kletter_hpc.cluster.script import RETRY, log_folder, resources
 from kletter_hpc.cluster.survey import Survey, gives_up
+from kletter_hpc.cluster.tickets import is_cancelled, read_tickets
 from kletter_hpc.cluster.usage import save_snapshot
+from kletter_hpc.engines.node import isolate_engine
 from kletter_hpc.errors import Interrupted, KletterError
-from kletter_hpc.pipeline import STAGES, do_task
+from kletter_hpc.pipeline import do_task, stages_of
 from kletter_hpc.progress import log_to_stderr
 from kletter_hpc.store.attempts import Attempt, Place, read_heartbeats
 from kletter_hpc.store.folder import RunFolder
@@ -27,18 +30,25 @@ _STOP_SECONDS = 15
 
 def run_task(run_dir: str, stage_name: str, task: str) -> None:
     """Always ends the process: submitit's result files mislead across attempts, and manifests say what is done."""
-    run, stage, stop = RunFolder(Path(run_dir)), STAGES[stage_name], threading.Event()
-    attempt = Attempt(run, stage_name, task, _place(resources(run.config, stage).gpus_per_node or 0), stop)
+    run, stop = RunFolder(Path(run_dir)), threading.Event()
+    stage = stages_of(run.settings.kind)[stage_name]
+    place = _place(resources(run.site, stage).gpus_per_node or 0, run.site.nodes(stage_name))
+    if stage.assist and (rank := int(os.environ.get("SLURM_NODEID", 0))):
+        for number in (signal.SIGTERM, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)  # the first node decides when all stop
+        stage.assist(run, task, place, rank)
+        sys.exit(0)
+    attempt = Attempt(run, stage_name, task, place, stop)
     _stop_on_signals(attempt, stop)
     _open_log(attempt)
-    if Survey(run, ask_slurm=False).cancelled:
+    if is_cancelled(read_tickets(run)):
         sys.exit("the run was cancelled")
 
     def work(attempt: Attempt) -> None:
-        if stage_name == "report":
+        if stage.reads_usage:
             save_snapshot(run)
-        if stage_name in ("translate", "topics") and run.config.engine.kind == "vllm":
-            isolate_engine(attempt)
+        if stage.starts_engine and run.config.engine.kind == "vllm":
+            share_caches(attempt, isolate_engine(run.config.engine, place.first_gpu))
         stack.enter_context(stage.worker(run))(attempt)
 
     try:
@@ -63,16 +73,19 @@ def _exit_status(attempt: Attempt) -> int:
         and not gives_up(jobs, beats)
     ):
         return RETRY
-    log.error("this task is not requeued; `kletter status` has the cause, and `kletter submit` tries again")
+    log.error("this task is not requeued; `kletter status` has the cause, and %s tries again", attempt.run.command)
     return 1
 
 
-def _place(requested_gpus: int) -> Place:
+def _place(requested_gpus: int, nodes: int) -> Place:
     env = os.environ
     in_array = "SLURM_ARRAY_JOB_ID" in env
+    gpus = re.findall(r"\d+", env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS") or "")
     return Place(
         node=env["SLURMD_NODENAME"],
-        gpus=int(env.get("KLETTER_JOB_GPUS") or requested_gpus),
+        gpus=nodes * int(env.get("KLETTER_JOB_GPUS") or requested_gpus),
+        first_gpu=int(gpus[0]) if gpus else None,
+        nodes=nodes,
         started=float(env.get("KLETTER_JOB_STARTED") or time.time()),
         job=f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}" if in_array else env["SLURM_JOB_ID"],
         restart=int(env.get("SLURM_RESTART_COUNT", 0)),
@@ -104,7 +117,7 @@ def _stop_on_signals(attempt: Attempt, stop: threading.Event) -> None:
 
 def _open_log(attempt: Attempt) -> None:
     place = attempt.beat.place
-    place.log = str(log_folder(attempt.run.config) / f"{attempt.stage}-{attempt.task}-{attempt.id}.log")
+    place.log = str(log_folder(attempt.run.site) / f"{attempt.stage}-{attempt.task}-{attempt.id}.log")
     print(f"this attempt's log is {place.log}", flush=True)
     with open(place.log, "ab") as file:
         for stream in (1, 2):  # by descriptor, so that the engine's processes follow

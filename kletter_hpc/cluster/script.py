@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kletter_hpc.cluster.endings import endings_folder
 from kletter_hpc.config import Config
+from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.config.slurm import Resources, minutes
 from kletter_hpc.errors import KletterError
 from kletter_hpc.resources import TEMPLATES
@@ -24,27 +25,31 @@ RETRY = 75
 """The exit status by which a task asks its batch script for a requeue."""
 
 
-def log_folder(config: Config) -> Path:
+def log_folder(config: SiteConfig) -> Path:
     return config.path(config.slurm.logs) / config.run_dir.name
 
 
-def job_log(config: Config, job: str) -> Path:
+def job_log(config: SiteConfig, job: str) -> Path:
     """What a job prints before and after its task."""
     return log_folder(config) / "slurm" / f"{job}_0_log.out"
 
 
-def job_name(config: Config, what: str, token: str = "") -> str:
+def job_name(config: SiteConfig, what: str, token: str = "") -> str:
     return "-".join(
         filter(None, ["kletter", what, re.sub(r"[^\w.]", "_", config.run_dir.name, flags=re.A)[:24], token])
     )
 
 
-def resources(config: Config, stage: Stage | None) -> Resources:
+def resources(config: SiteConfig, stage: Stage | None) -> Resources:
     """Of a stage's tasks or, for None, of the follow-up job."""
     own = config.slurm.resources(stage.name if stage else "followup", bool(stage and stage.uses_gpus))
+    if stage and stage.name == "trial" and isinstance(config, Config):
+        own.gpus_per_node = config.trial_gpus
+        if config.engine.kind == "openai":
+            own.max_parallel = 1  # side by side, candidates would share their endpoint
     if own.gpus_per_node is None and not asks_for_gpus_raw(own):
-        own.gpus_per_node = config.engine.gpus
-    own.cpus = own.cpus or 4 * max(1, own.gpus_per_node or config.engine.gpus * bool(stage and stage.uses_gpus))
+        own.gpus_per_node = config.gpus
+    own.cpus = own.cpus or 4 * max(1, own.gpus_per_node or config.gpus * bool(stage and stage.uses_gpus))
     return own
 
 
@@ -52,13 +57,15 @@ def asks_for_gpus_raw(own: Resources) -> bool:
     return any(key.startswith("gpus") or (key == "gres" and "gpu" in str(value)) for key, value in own.sbatch.items())
 
 
-def interpreter(config: Config, own: Resources) -> str:
+def interpreter(config: SiteConfig, own: Resources) -> str:
     python = own.python or ("python" if own.container else sys.executable)
     path = str(config.path(python)) if "/" in python else python
     return f"{own.container or ''} {shlex.quote(path)}".strip()
 
 
-def executor(config: Config, stage: Stage | None, name: str, throttle: int | None = None) -> "submitit.SlurmExecutor":
+def executor(
+    config: SiteConfig, stage: Stage | None, name: str, throttle: int | None = None
+) -> "submitit.SlurmExecutor":
     import submitit
 
     own, folder = resources(config, stage), log_folder(config) / "slurm"
@@ -80,6 +87,7 @@ def executor(config: Config, stage: Stage | None, name: str, throttle: int | Non
         time=own.time,
         mem=own.memory,
         wckey=None,
+        nodes=config.nodes(stage.name) if stage else 1,
         ntasks_per_node=1,
         cpus_per_task=own.cpus,
         gpus_per_node=None if asks_for_gpus_raw(own) else own.gpus_per_node or None,
@@ -101,7 +109,7 @@ def executor(config: Config, stage: Stage | None, name: str, throttle: int | Non
     return result
 
 
-def script_text(config: Config, stage: Stage | None, tasks: int = 1) -> str:
+def script_text(config: SiteConfig, stage: Stage | None, tasks: int = 1) -> str:
     own = executor(
         config,
         stage,
@@ -113,13 +121,13 @@ def script_text(config: Config, stage: Stage | None, tasks: int = 1) -> str:
     return own._make_submission_file_text(own._submitit_command_str, "")  # submitit has no public way to show it
 
 
-def _shell(name: str, config: Config) -> str:
+def _shell(name: str, config: SiteConfig) -> str:
     folder = shlex.quote(str(endings_folder(RunFolder(config.run_dir))))
     return (TEMPLATES / "slurm" / name).read_text().replace("@ENDINGS@", folder).replace("@RETRY@", str(RETRY))
 
 
 @contextmanager
-def submitting_environment(config: Config, stage: Stage | None) -> Iterator[None]:
+def submitting_environment(config: SiteConfig, stage: Stage | None) -> Iterator[None]:
     """Hide the variables of the job that submits, and those by which sbatch would overrule the config."""
     own = resources(config, stage)
     given = {

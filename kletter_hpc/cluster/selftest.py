@@ -3,23 +3,26 @@
 import json
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 from kletter_hpc.errors import KletterError
-from kletter_hpc.pipeline import STAGES
-from kletter_hpc.store.folder import Frozen
+from kletter_hpc.pipeline import stages_of
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.frozen import parse_settings
 
 
-def check_environment(frozen: Frozen, stage: str, thorough: bool) -> list[str]:
+def check_environment(run: RunFolder, stage: str, thorough: bool) -> list[str]:
     """Return warnings, and raise what would stop a task."""
-    for model in frozen.models.values():
+    for model in run.settings.models.values():
         if not model.path.exists():
             raise KletterError(f"it cannot see {model.path}; bind that folder into the container")
-    return STAGES[stage].check(frozen, thorough)
+    return stages_of(run.settings.kind)[stage].check(run, thorough)
 
 
 if __name__ == "__main__":
     try:
-        found = check_environment(Frozen.model_validate_json(sys.stdin.read()), sys.argv[1], len(sys.argv) > 2)
+        settings = parse_settings(sys.stdin.buffer.read(), Path("the submitted config"))
+        found = check_environment(RunFolder.of(settings), sys.argv[1], len(sys.argv) > 2)
     except KletterError as error:
         sys.exit(str(error))
     print("\n" + json.dumps({"version": version("kletter-hpc"), "warnings": found}))

@@ -47,6 +47,10 @@ class Status(BaseModel):
     stages: dict[str, dict[str, int]] = Field(default={})
     """Tasks by state: done, running, queued, waiting, stuck, cancelled."""
     documents: Documents = Documents()
+    redone: Documents | None = None
+    """Of a redo: the documents that it translates again. Its tokens, retries and warnings are of these too."""
+    models: dict[str, int] = Field(default={})
+    """Of a redo: the documents of its finished shards, by the model that made them."""
     tokens: Tokens = Tokens()
     rejects: dict[str, int] = Field(default={})
     retries: dict[str, int] = Field(default={})
@@ -70,10 +74,9 @@ def run_status(run: RunFolder) -> Status:
         return status
     survey, trouble = survey_if_possible(run, _SLURM_SECONDS)
     status.notes += [f"jobs in the queue are not shown: {trouble}"] * bool(trouble)
-    index, manifests = read_index(run), read_shard_manifests(run)
     known = status.complete = True
     goal = last_goal(survey.tickets)
-    for stage in Goal().stages(run.config):
+    for stage in Goal().stages(run):
         states = survey.states(stage, stage.tasks(run) if known else [])
         status.stages[stage.name] = dict(Counter(state.state for state in states.values()))
         status.complete &= known and all(state.state == "done" for state in states.values())
@@ -83,20 +86,22 @@ def run_status(run: RunFolder) -> Status:
             for task, state in states.items()
             if state.cause
         ]
-    usages = attempts_usage(survey, {task: manifest.tokens for task, manifest in manifests.items()})
+    usages = attempts_usage(survey)
     status.gpu_hours, status.gpu_hours_source = (
         sum(usage.gpu_hours for usage in usages),
         describe_source(usages),
     )
-    if index:
-        _count(status, survey, index, manifests)
+    if "translate" in status.stages and (index := read_index(run)):
+        _count(status, survey, index, read_shard_manifests(run, "translate"))
         _project(status, survey, usages)
+    if "merge" in status.stages:
+        _count_merged(status, run)
     if survey.cancelled and not status.complete:
-        status.notes.append("this run was cancelled; `kletter submit` goes on from here")
+        status.notes.append(f"this run was cancelled; {run.command} goes on from here")
     elif (
         not trouble and survey.tickets and not status.complete and not any(job.active for job in survey.queue.values())
     ):
-        status.notes.append("none of this run's jobs is in the queue; `kletter submit` goes on from here")
+        status.notes.append(f"none of this run's jobs is in the queue; {run.command} goes on from here")
     return status
 
 
@@ -129,6 +134,21 @@ def _count(status: Status, survey: Survey, index: Index, manifests: dict[str, Sh
             rejects.update(beat.rejected)
     documents.rejected = rejects.total()
     status.rejects, status.retries, status.warnings = (dict(c.most_common()) for c in (rejects, retries, warnings))
+
+
+def _count_merged(status: Status, run: RunFolder) -> None:
+    index, manifests = read_index(run.corpus), read_shard_manifests(run).values()
+    assert index
+    rejects, models = (
+        sum((Counter(getattr(m, key)) for m in manifests), Counter[str]()) for key in ("rejected", "models")
+    )
+    status.redone, status.rejects, status.models = status.documents, dict(rejects.most_common()), dict(models)
+    status.documents = Documents(
+        total=sum(index.file_rows.values()),
+        translated=models.total(),
+        rejected=rejects.total(),
+        committed=models.total() + rejects.total(),
+    )
 
 
 def _project(status: Status, survey: Survey, usages: list[AttemptUsage]) -> None:

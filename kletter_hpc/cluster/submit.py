@@ -115,11 +115,11 @@ def _try_to_advance(run: RunFolder, asked: Goal | None) -> Submission | None:
 class _Submitter:
     def __init__(self, run: RunFolder, survey: Survey, ticket: Ticket, stage: Stage) -> None:
         self._run, self._survey, self._ticket, self._stage = run, survey, ticket, stage
-        self._resources = script.resources(run.config, stage)
+        self._resources = script.resources(run.site, stage)
 
     def submit(self, wanted: list[str], active: list[Batch], waiting_followups: list[str]) -> None:
         run, ticket = self._run, self._ticket
-        for folder in (endings_folder(run), script.log_folder(run.config) / "slurm"):
+        for folder in (endings_folder(run), script.log_folder(run.site) / "slurm"):
             folder.mkdir(parents=True, exist_ok=True)
         # The follow-up goes first, so that a submit limit can cut the array short but never the run.
         followup = waiting_followups[-1] if waiting_followups else self._queue_followup()
@@ -144,7 +144,7 @@ class _Submitter:
 
     def _room(self, wanted: int, active: list[Batch]) -> int:
         running = sum(self._survey.is_active(job) for array in active for job in array.jobs().values())
-        throttle, max_jobs = self._resources.max_parallel, self._run.config.slurm.max_jobs
+        throttle, max_jobs = self._resources.max_parallel, self._run.site.slurm.max_jobs
         room = wanted
         if throttle and running + wanted > throttle:
             # A throttle holds for one array, so a second one has to wait for the first.
@@ -178,7 +178,7 @@ class _Submitter:
     def _sbatch(self, batch: Batch, stage: Stage | None) -> None:
         from submitit.core.utils import FailedJobError
 
-        config, folder = self._run.config, str(self._run.path)
+        config, folder = self._run.site, str(self._run.path)
         self._ticket.save(self._run)
         executor = script.executor(config, stage, batch.name, self._resources.max_parallel)
         before = set(executor.folder.glob("*.pkl"))
@@ -204,7 +204,7 @@ class _Submitter:
                 slurm.call("scontrol", "update", f"JobId={array.id}", f"ArrayTaskThrottle={share}")
 
     def _name(self, what: str) -> str:
-        return script.job_name(self._run.config, what, secrets.token_hex(3))
+        return script.job_name(self._run.site, what, secrets.token_hex(3))
 
 
 def follow_up(run_dir: str) -> None:

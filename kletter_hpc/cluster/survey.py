@@ -113,7 +113,7 @@ class Survey:
         if ended == "preempted" or not gives_up(jobs, beats):
             return TaskState("waiting", job)
         if beat is None:
-            return TaskState("stuck", job, "its job ends before the task begins", str(job_log(self.run.config, job)))
+            return TaskState("stuck", job, "its job ends before the task begins", str(job_log(self.run.site, job)))
         cause = beat.error or f"{MAX_FRUITLESS} attempts saved nothing; the last one's end: {ended}"
         return TaskState("stuck", job, cause, beat.place.log)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from kletter_hpc.cluster.endings import outcome
 from kletter_hpc.cluster.slurm import AccountedAttempt
 from kletter_hpc.cluster.survey import Survey, survey_if_possible
-from kletter_hpc.pipeline import STAGES
+from kletter_hpc.pipeline import stages_of
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Heartbeat
 from kletter_hpc.store.folder import RunFolder
@@ -13,11 +13,11 @@ from kletter_hpc.store.shards import read_shard_manifests
 from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
 
-def attempts_usage(survey: Survey, shard_tokens: dict[str, int] | None = None) -> list[AttemptUsage]:
-    """`shard_tokens` are the output tokens of the committed shards, if the caller has read them."""
-    name = str(survey.run.path)
+def attempts_usage(survey: Survey) -> list[AttemptUsage]:
+    name, stages = str(survey.run.path), stages_of(survey.run.settings.kind)
+    on_gpus = {stage.name for stage in stages.values() if stage.uses_gpus}
     beats: dict[str | None, list[Heartbeat]] = defaultdict(list)
-    for beat in (beat for stage in STAGES for beat in survey.heartbeats(stage)):
+    for beat in (beat for stage in stages for beat in survey.heartbeats(stage)):
         beats[beat.place.job].append(beat)
     tasks = dict.fromkeys(survey.followups(), ("followup", "", 0))
     for ticket in survey.tickets:
@@ -38,7 +38,7 @@ def attempts_usage(survey: Survey, shard_tokens: dict[str, int] | None = None) -
             gpus = row.gpus if row.gpus is not None else found.place.gpus if found else requested
             ended = "done" if done else outcome(found, ending, row.state)
             usage = AttemptUsage(name, stage, task, job, row.node, ended, row.start or 0, row.seconds, gpus, "sacct")
-            usages.append(_divide(usage, found))
+            usages.append(_divide(usage, found, stage in on_gpus))
         beats[job] = [beat for beat in beats[job] if beat not in matched.values()]
     for beat in (beat for own in beats.values() for beat in own):
         place = beat.place
@@ -57,10 +57,9 @@ def attempts_usage(survey: Survey, shard_tokens: dict[str, int] | None = None) -
             place.gpus,
             "heartbeats",
         )
-        usages.append(_divide(usage, beat))
-    if shard_tokens is None:
-        shard_tokens = {task: manifest.tokens for task, manifest in read_shard_manifests(survey.run).items()}
-    _count_tokens_once(usages, shard_tokens)
+        usages.append(_divide(usage, beat, beat.stage in on_gpus))
+    manifests = read_shard_manifests(survey.run, "translate")
+    _count_tokens_once(usages, {task: manifest.tokens for task, manifest in manifests.items()})
     return sorted(usages, key=lambda usage: usage.start)
 
 
@@ -69,8 +68,7 @@ def save_snapshot(run: RunFolder) -> None:
     files.replace(run.usage_path, Snapshot(attempts=attempts_usage(survey_if_possible(run)[0])).encode())
 
 
-def _divide(usage: AttemptUsage, beat: Heartbeat | None) -> AttemptUsage:
-    uses_engine = usage.stage in STAGES and STAGES[usage.stage].uses_gpus
+def _divide(usage: AttemptUsage, beat: Heartbeat | None, uses_engine: bool) -> AttemptUsage:
     if beat is None:
         usage.startup_seconds = usage.seconds if usage.outcome == "running" else 0
         usage.lost_seconds = usage.seconds if usage.outcome not in ("running", "done") else 0

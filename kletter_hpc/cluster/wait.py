@@ -50,14 +50,14 @@ def _look(run: RunFolder, goal: Goal) -> str | None:
     halted = survey.cancelled or (followup and followup.state == "CANCELLED")
     if not counts["running"] and not counts["queued"] and counts["done"] < len(states):
         if halted or not counts["waiting"]:
-            raise KletterError(_why_stopped(stage.name, states))
+            raise KletterError(_why_stopped(run, stage.name, states))
         if advance(run).stage is None and goal.next_work(run):
             raise KletterError("a later `kletter submit` asked for less, and that is complete")
     return f"{stage.name}: " + ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
 
 
-def _why_stopped(stage: str, states: dict[str, TaskState]) -> str:
+def _why_stopped(run: RunFolder, stage: str, states: dict[str, TaskState]) -> str:
     stuck = [f"\n  {stage} {task}: {s.cause} (log: {s.log})" for task, s in states.items() if s.state == "stuck"]
     if not stuck:
-        return f"the run was cancelled in {stage}; `kletter submit` goes on from there"
+        return f"the run was cancelled in {stage}; {run.command} goes on from there"
     return f"{len(stuck)} of {len(states)} tasks cannot progress; mend the cause and submit again:{''.join(stuck[:5])}"

@@ -6,14 +6,18 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from kletter_hpc.config.ablate import AblationConfig
 from kletter_hpc.config.schema import Config
+from kletter_hpc.config.table import describe
 from kletter_hpc.errors import KletterError
 
 
-def load_config(path: str | os.PathLike[str]) -> Config:
+def load_any(path: str | os.PathLike[str]) -> Config | AblationConfig:
     file = Path(path).absolute()
     try:
-        return Config.model_validate(tomllib.loads(file.read_text("utf-8-sig")) | {"folder": file.parent})
+        tables = tomllib.loads(file.read_text("utf-8-sig"))
+        tables["folder"] = os.path.abspath(file.parent / os.path.expanduser(str(tables.get("folder", ""))))
+        return (AblationConfig if tables.keys() & {"arms", "train"} else Config).model_validate(tables)
     except OSError as error:
         raise KletterError(f"cannot read {path}: {error.strerror}; `kletter init` writes a config") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -22,11 +26,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise KletterError(f"{path}: {describe(error)}") from None
 
 
-def describe(error: ValidationError) -> str:
-    """Each problem with its key. Values are left out, since one might be a secret."""
-    problems = []
-    for problem in error.errors():
-        key = ".".join(map(str, problem["loc"]))
-        message = "this key is required" if problem["type"] == "missing" else problem["msg"]
-        problems.append(f"{key}: " * bool(key) + message.removeprefix("Value error, "))
-    return "\n  ".join(problems)
+def load_config(path: str | os.PathLike[str]) -> Config:
+    if not isinstance(config := load_any(path), Config):
+        raise KletterError(f"{path} describes an ablation, which `kletter ablate` runs")
+    return config

@@ -70,3 +70,5 @@ class ReportConfig(Table):
     """Of the report and the dataset card; by default the run folder's name."""
     cluster_names: dict[str, str] = Field(default={})
     """Your own names by cluster, as in `{ 6 = "Science" }`. They replace the model's."""
+    ablation: str | None = None
+    """A folder of `kletter ablate`, whose results the report shows once they are there."""

@@ -1,28 +1,28 @@
 """The whole config, and its [run] and [input] tables."""
 
-import os
-from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
 
 from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.config.quality import QualityConfig
 from kletter_hpc.config.release import ReportConfig, SelectConfig, TopicsConfig
+from kletter_hpc.config.site import FolderConfig, SiteConfig
 from kletter_hpc.config.slurm import SlurmConfig
-from kletter_hpc.config.table import Table
+from kletter_hpc.config.table import Table, describe
 from kletter_hpc.config.translate import SamplingConfig, TranslateConfig
+from kletter_hpc.config.variants import RedoConfig, TuneConfig, Variant
+
+Paths = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
 
 
-class RunConfig(Table):
-    dir: str = Field(min_length=1)
-    """The run folder, which holds all state and output."""
+class RunConfig(FolderConfig):
     max_reject_share: Annotated[float, Field(ge=0, le=1)] = 0.05
     """A run fails if it rejects more than this share of its rows, and more than ten."""
 
 
 class InputConfig(Table):
-    paths: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
+    paths: Paths
     """Files, folders or globs of JSONL (plain or compressed) and Parquet."""
     text_field: str = "text"
     """Field with the text, or with its token ids. Dots reach into nested objects."""
@@ -49,7 +49,7 @@ class ChecksConfig(Table):
     """Faults that are only to be warnings."""
 
 
-class Config(Table):
+class Config(SiteConfig):
     run: RunConfig
     input: InputConfig
     translate: TranslateConfig
@@ -60,9 +60,26 @@ class Config(Table):
     select: SelectConfig | None = None
     topics: TopicsConfig | None = None
     report: ReportConfig = ReportConfig()
+    tune: TuneConfig | None = None
+    redo: RedoConfig | None = None
     slurm: SlurmConfig = SlurmConfig()
-    folder: Path = Field(default_factory=Path.cwd)
-    """Where relative paths start: the config file's folder."""
+
+    @property
+    def gpus(self) -> int:
+        return self.engine.gpus
+
+    @property
+    def trial_gpus(self) -> int:
+        """Candidates run as one array, so each gets what the largest needs, and starts as many engines as fit."""
+        candidates = self.tune.candidates.values() if self.tune else ()
+        return max([self.engine.gpus, *(self.varied(each).engine.gpus for each in candidates)])
+
+    def tables(self) -> dict[str, Any]:
+        """As in a file, without [tune] and [redo]."""
+        return self.model_dump(mode="json", exclude={"tune", "redo"}, exclude_defaults=True)
+
+    def varied(self, variant: Variant) -> "Config":
+        return Config.model_validate(variant.applied_to(self.tables()))
 
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:
@@ -71,11 +88,10 @@ class Config(Table):
             raise ValueError("[topics] and splits with min_score or keep_share need scores; add a [quality] table")
         if self.topics and self.engine.kind == "ctranslate2":
             raise ValueError("[topics] needs a chat engine; give names in report.cluster_names instead")
+        variants = {f"tune.candidates.{name}": v for name, v in (self.tune.candidates if self.tune else {}).items()}
+        for key, variant in (variants | ({"redo": self.redo} if self.redo else {})).items():
+            try:
+                self.varied(variant)
+            except ValidationError as error:
+                raise ValueError(f"{key}: {describe(error)}") from None
         return self
-
-    def path(self, path: str) -> Path:
-        return Path(os.path.abspath(self.folder / os.path.expanduser(path)))
-
-    @property
-    def run_dir(self) -> Path:
-        return self.path(self.run.dir)

@@ -21,6 +21,20 @@ _OURS = {
     "wrap",
 }
 _GPU_OPTIONS = ("gres", "gpus", "cpus-per-gpu", "mem-per-gpu", "gpu-", "exclusive")
+SHARED_OVERRIDES = {
+    "tally": "select",
+    "plan": "select",
+    "shuffle": "select",
+    "merge": "score",
+    "sample": "prepare",
+    "trial": "translate",
+    "judge": "pilot",
+    "choose": "report",
+    "cascade": "proxy",
+    "anneal": "train",
+    "results": "report",
+}
+"""Stages that take another's table."""
 
 
 def minutes(time: int | str) -> float:
@@ -91,13 +105,35 @@ class Resources(Table):
     """Further arguments of srun, such as `--container-image=…`."""
 
 
-class SlurmConfig(Resources):
+class Cluster(Resources):
     cpu_partition: Word | None = None
     """The partition of every job that needs no GPU; by default `partition`."""
     max_jobs: Annotated[int, Field(ge=3)] | None = None
     """Most jobs of this run in the queue at once. A site's own limit is kept without it."""
     logs: str = "logs"
     """Job logs go to a folder in this one, named like the run folder."""
+    report: Resources = Resources()
+    """Overrides for one stage."""
+    followup: Resources = Resources()
+    """Overrides for the small job that queues the next stage."""
+
+    def resources(self, stage: str, uses_gpus: bool) -> Resources:
+        shared = self.model_dump(include=set(Resources.model_fields))
+        if not uses_gpus:
+            shared["gpus_per_node"] = 0
+            if self.cpu_partition:
+                shared |= {"partition": self.cpu_partition, "constraint": None}
+            shared["sbatch"] = {k: v for k, v in self.sbatch.items() if not k.startswith(_GPU_OPTIONS)}
+        if stage == "followup":  # it calls sbatch, so it runs on the host, and needs next to nothing
+            shared |= {"time": 10, "cpus": 1, "memory": None, "container": None, "python": None, "srun": None}
+        override: Resources = getattr(self, SHARED_OVERRIDES.get(stage, stage))
+        own = override.model_dump(exclude_none=True)
+        if stage == "topics":  # it starts the same engine
+            shared = self.resources("translate", uses_gpus).model_dump()
+        return Resources(**shared | own | {"sbatch": shared["sbatch"] | override.sbatch})
+
+
+class SlurmConfig(Cluster):
     prepare: Resources = Resources()
     """Overrides for one stage."""
     index: Resources = Resources()
@@ -114,22 +150,3 @@ class SlurmConfig(Resources):
     """Overrides for one stage."""
     topics: Resources = Resources()
     """Overrides for one stage."""
-    report: Resources = Resources()
-    """Overrides for one stage."""
-    followup: Resources = Resources()
-    """Overrides for the small job that queues the next stage."""
-
-    def resources(self, stage: str, uses_gpus: bool) -> Resources:
-        shared = self.model_dump(include=set(Resources.model_fields))
-        if not uses_gpus:
-            shared["gpus_per_node"] = 0
-            if self.cpu_partition:
-                shared |= {"partition": self.cpu_partition, "constraint": None}
-            shared["sbatch"] = {k: v for k, v in self.sbatch.items() if not k.startswith(_GPU_OPTIONS)}
-        if stage == "followup":  # it calls sbatch, so it runs on the host, and needs next to nothing
-            shared |= {"time": 10, "cpus": 1, "memory": None, "container": None, "python": None, "srun": None}
-        override: Resources = getattr(self, "select" if stage in ("tally", "plan", "shuffle") else stage)
-        own = override.model_dump(exclude_none=True)
-        if stage == "topics":  # it starts the same engine
-            shared = self.resources("translate", uses_gpus).model_dump()
-        return Resources(**shared | own | {"sbatch": shared["sbatch"] | override.sbatch})

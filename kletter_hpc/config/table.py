@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 
 class Table(BaseModel):
@@ -17,3 +17,13 @@ class Table(BaseModel):
                 nearest = get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0)[0]
                 raise ValueError(f"unknown key '{key}'; did you mean '{nearest}'?")
         return values
+
+
+def describe(error: ValidationError) -> str:
+    """Each problem with its key. Values are left out, since one might be a secret."""
+    problems = []
+    for problem in error.errors():
+        key = ".".join(map(str, problem["loc"]))
+        message = "this key is required" if problem["type"] == "missing" else problem["msg"]
+        problems.append(f"{key}: " * bool(key) + message.removeprefix("Value error, "))
+    return "\n  ".join(problems)

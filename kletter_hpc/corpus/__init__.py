@@ -1,1 +1,1 @@
-"""Reading a corpus: the stages prepare and index."""
+"""The stages prepare and index."""

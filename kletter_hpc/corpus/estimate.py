@@ -3,9 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
-from kletter_hpc.corpus.readers import FileReader
-from kletter_hpc.corpus.rows import RowParser
-from kletter_hpc.store.folder import Frozen
+from kletter_hpc.inputs.readers import FileReader
+from kletter_hpc.inputs.rows import RowParser
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.text.tokens import load_counter, load_tokenizer
 
 _FILES = 4

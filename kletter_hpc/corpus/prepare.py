@@ -1,18 +1,19 @@
 """The prepare stage: read any format, count tokens, write bounded parts."""
 
 from collections import Counter, defaultdict
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 from kletter_hpc.corpus.plan import part_tokens
-from kletter_hpc.corpus.readers import FileReader
-from kletter_hpc.corpus.rows import RowParser
 from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.readers import FileReader
+from kletter_hpc.inputs.rows import RowParser
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit, seal
-from kletter_hpc.store.folder import Frozen, InputFile
+from kletter_hpc.store.frozen import Frozen, InputFile
 from kletter_hpc.store.parts import BAD_ROWS, FileRead, Part, PrepareManifest, Row, Strata, write_frame
 from kletter_hpc.store.stage import Stage
 from kletter_hpc.text.tokens import load_counter, load_tokenizer
@@ -30,11 +31,7 @@ def prepare(attempt: Attempt) -> None:
     planned = frozen.prepare_tasks[attempt.task]
     attempt.beat.units = sum(file.size for file in planned)
     detokenizer = cache(lambda: load_tokenizer(frozen.detokenizer()))
-    attempt.folder.mkdir(parents=True)
-    path = attempt.folder / "parts.zst"
-    inputs = []
-    with path.open("xb") as output:
-        writer = _PartWriter(frozen, output)
+    with part_writer(attempt) as writer:
         for file in planned:
             source = frozen.input_root / file.name
             reader = FileReader(source, config.input.max_row_mb << 20)
@@ -53,13 +50,21 @@ def prepare(attempt: Attempt) -> None:
                     attempt.check_stop()
             _refuse_if_changed(source, file)
             attempt.beat.units_done = done + file.size
-            inputs.append(FileRead(name=file.name, rows=rows, sha256=reader.sha256))
+            writer.inputs.append(FileRead(name=file.name, rows=rows, sha256=reader.sha256))
+
+
+@contextmanager
+def part_writer(attempt: Attempt) -> Iterator["_PartWriter"]:
+    """Commits the rows that it was given."""
+    attempt.folder.mkdir(parents=True)
+    with (path := attempt.folder / "parts.zst").open("xb") as output:
+        yield (writer := _PartWriter(attempt.run.frozen, output))
         writer.finish()
     stored, strata = [seal(attempt.run, path)], writer.strata.table()
-    commit(
-        attempt,
-        PrepareManifest(attempt=attempt.id, files=stored, inputs=inputs, parts=writer.parts, strata=strata),
+    manifest = PrepareManifest(
+        attempt=attempt.id, files=stored, inputs=writer.inputs, parts=writer.parts, strata=strata
     )
+    commit(attempt, manifest)
 
 
 def _refuse_if_changed(path: Path, planned: InputFile) -> None:
@@ -71,6 +76,7 @@ def _refuse_if_changed(path: Path, planned: InputFile) -> None:
 class _PartWriter:
     def __init__(self, frozen: Frozen, output: BinaryIO) -> None:
         self.parts: list[Part] = []
+        self.inputs: list[FileRead] = []
         self.strata = Strata()
         self._output, self._translate = output, frozen.config.translate
         self._buckets = self._translate.bucket_names

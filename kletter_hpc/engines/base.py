@@ -24,6 +24,8 @@ class Request:
     retry: bool = False
     is_looping: Callable[[str], bool] | None = None
     """Shown the end of the output as it grows. True ends the request with the reason `repetition`."""
+    on_tokens: Callable[[int], None] | None = None
+    """Told how many tokens there are so far, by an engine that knows before the end."""
 
 
 class Reply(NamedTuple):

@@ -13,7 +13,7 @@ from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.engines.base import EngineError, Reply, Request, RequestError
 from kletter_hpc.engines.chat import ChatEncoder
 from kletter_hpc.engines.reaper import Reaper
-from kletter_hpc.store.folder import Frozen
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.text.tokens import load_tokenizer
 
 _PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -124,6 +124,8 @@ class VllmEngine:
                 self._last_token = time.monotonic()
                 ids += output.outputs[0].token_ids
                 finish = output.outputs[0].finish_reason
+                if request.on_tokens:
+                    request.on_tokens(len(ids))
                 watched = not finish and len(ids) >= _STREAM_TOKENS
                 if watched and request.is_looping and request.is_looping(self._decode(ids[-_WATCH_TOKENS:])):
                     finish = "repetition"

@@ -1,7 +1,6 @@
 """Scoring a shard: a Parquet file beside it, row for row."""
 
 import heapq
-import math
 from collections import Counter, defaultdict
 from concurrent.futures import Executor
 from typing import NamedTuple
@@ -12,13 +11,13 @@ import pyarrow.parquet as pq
 from pydantic_core import from_json
 
 from kletter_hpc.parallel import batched, cores, forked_pool, ordered_map
-from kletter_hpc.quality.proxy import BATCH_CHARACTERS, Proxy
+from kletter_hpc.quality.proxy import BATCH_CHARACTERS, Proxy, proxy_of
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit, read_lines, seal
 from kletter_hpc.store.documents import as_text, output_lines
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.histogram import SCORE_BINS
-from kletter_hpc.store.scores import BEST_PER_CLUSTER, ScoreStatistics, proxy_task, score_tasks
+from kletter_hpc.store.histogram import score_bin
+from kletter_hpc.store.scores import BEST_PER_CLUSTER, ScoreStatistics, score_tasks
 from kletter_hpc.store.shards import read_shard_manifests
 from kletter_hpc.store.stage import planned
 
@@ -54,8 +53,7 @@ class _Scored(NamedTuple):
 
 def scoring_pool(run: RunFolder) -> Executor:
     global _proxy
-    folder = Manifest.read(run.manifest("proxy", proxy_task(run))).file(run, "proxy.json").parent
-    _proxy = Proxy(folder, run.frozen.models.get("checks.language_model"))
+    _proxy = proxy_of(run)
     return forked_pool()
 
 
@@ -93,10 +91,10 @@ def score_shard(attempt: Attempt, pool: Executor) -> None:
         group: list[tuple[object, ...]] = []
         for batch in batches:
             for each in batch:
-                score_bin = math.floor(each.proxy_score * SCORE_BINS + 1e-9)
-                documents["cluster"][each.cluster][score_bin] += 1
-                documents["bucket"][each.bucket][score_bin] += 1
-                tokens[score_bin] += each.token_count
+                edge = score_bin(each.proxy_score)
+                documents["cluster"][each.cluster][edge] += 1
+                documents["bucket"][each.bucket][edge] += 1
+                tokens[edge] += each.token_count
                 keep = heapq.heappush if len(best[each.cluster]) < BEST_PER_CLUSTER else heapq.heappushpop
                 keep(best[each.cluster], (each.proxy_score, each.excerpt))
                 group.append(each[: len(_SCHEMA)])

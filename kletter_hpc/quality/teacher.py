@@ -15,7 +15,8 @@ from kletter_hpc.config.quality import QualityConfig
 from kletter_hpc.errors import KletterError
 from kletter_hpc.quality.align import Aligner, Window, weighted_score
 from kletter_hpc.store import models
-from kletter_hpc.store.folder import Frozen
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.text.languages import language
 from kletter_hpc.text.tokens import load_tokenizer
 
@@ -52,8 +53,8 @@ def resolve_teacher(config: Config, quality: QualityConfig, pinned: dict[str, mo
     }
 
 
-def check_teacher(frozen: Frozen, thorough: bool) -> list[str]:
-    quality = frozen.config.quality
+def check_teacher(run: RunFolder, thorough: bool) -> list[str]:
+    frozen, quality = run.frozen, run.config.quality
     assert quality
     module, extra = _NEEDS[quality.teacher]
     python = _python(frozen.config, quality)

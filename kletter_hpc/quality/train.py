@@ -104,6 +104,20 @@ def train(
     return description
 
 
+def predict_held_out(
+    labels: list[Label], others: list[tuple[str, list[int]]], extractor: Extractor
+) -> list[tuple[float, float]]:
+    """Scores of each label and of another translation of its source, by a proxy that has not seen that source."""
+    data, _ = _extract(labels, extractor)
+    folds, predicted = data.folds(), np.zeros((len(labels), 2))
+    for fold in range(_FOLDS):
+        regressor, held_out = _fit(data.where(folds != fold))[0], data.where(folds == fold)
+        texts, signals = zip(*(others[i] for i in np.flatnonzero(folds == fold)), strict=True)
+        predicted[folds == fold, 0] = regressor.predict(held_out.columns, held_out.bags)
+        predicted[folds == fold, 1] = regressor.predict(*extractor.extract(texts, signals))
+    return [(own, other) for own, other in predicted.tolist()]
+
+
 def _extract(labels: Iterable[Label], extractor: Extractor) -> tuple[_Data, list[Label]]:
     batches, kept = [], []
     for batch in batched(labels, lambda label: len(label.text), BATCH_CHARACTERS):

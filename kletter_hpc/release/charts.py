@@ -55,15 +55,15 @@ def draw_charts(figures: Figures) -> dict[str, str]:
         ),
         "rate": (figures["tokens_per_gpu_second"], 2, lambda axes: _rate(axes, figures["tokens_per_gpu_second"])),
     }
-    charts = {}
+    return {name: as_svg(draw, rows) for name, (has_data, rows, draw) in wanted.items() if has_data}
+
+
+def as_svg(draw: Callable[[Axes], None], rows: int = 0) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the browser has
-        for name, (has_data, rows, draw) in wanted.items():
-            if has_data:
-                figure = Figure((5.6, 1.3 + 0.3 * rows if rows else 3.1), layout="constrained")
-                draw(figure.subplots())
-                figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-                charts[name] = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-    return charts
+        figure = Figure((5.6, 1.3 + 0.3 * rows if rows else 3.1), layout="constrained")
+        draw(figure.subplots())
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
 def _rows(axes: Axes, labels: list[str]) -> None:

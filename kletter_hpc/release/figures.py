@@ -27,7 +27,7 @@ _SHORT_RATIO = 0.7
 
 
 def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
-    index, manifests = read_index(run), read_shard_manifests(run)
+    index, manifests = read_index(run.corpus), read_shard_manifests(run)
     shards = index.shards if index else {}
     figures: Figures = {
         "format": FORMAT,
@@ -38,6 +38,7 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
             "rejected": sum(sum(manifest.rejected.values()) for manifest in manifests.values()),
         },
         "tokens": sum(manifest.tokens for manifest in manifests.values()),
+        "models": _models(run),
         "wasted_tokens": sum(manifest.wasted_tokens for manifest in manifests.values()),
     }
     proxy, plan = read_proxy_description(run), read_plan(run)
@@ -52,6 +53,12 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
         for name, split in (plan.splits.items() if plan else ())
     }
     return figures
+
+
+def _models(run: RunFolder) -> Counter[str]:
+    """Documents by the model that made them."""
+    counts = (each.models or {run.config.engine.model: each.translated} for each in read_shard_manifests(run).values())
+    return sum(map(Counter, counts), Counter[str]())
 
 
 def _translation(run: RunFolder) -> Figures:
@@ -158,6 +165,8 @@ def _cost(run: RunFolder) -> Figures:
         if attempt.gpus:
             parts[attempt.stage][attempt.outcome] += attempt.gpu_hours  # type: ignore[assignment]
     translate = usage.by["stage"].get("translate")
+    if translate and run.settings.kind == "redo":  # of two versions, only the one that was kept is useful
+        translate.useful_tokens = sum(manifest.tokens for manifest in read_shard_manifests(run).values())
     return {
         "usage": usage.model_dump(),
         "gpu_hours": parts,

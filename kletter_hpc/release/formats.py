@@ -1,19 +1,16 @@
 """Writing records in the formats that trainers read."""
 
 import json
-import struct
-from array import array
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from kletter_hpc.store.documents import as_text
+from kletter_hpc.store.megatron import TokenWriter
 from kletter_hpc.store.zstd import create_zstd
-from kletter_hpc.text.tokens import Tokenizer
 
 Records = list[dict[str, Any]]
 
@@ -67,24 +64,6 @@ class ParquetWriter:
         self._file.close()
 
 
-class MegatronWriter:
-    """megatron-core's IndexedDataset, with one sequence per document."""
-
-    def __init__(self, stem: Path, tokenizer: Tokenizer, end: int) -> None:
-        self.paths = [Path(f"{stem}.bin"), Path(f"{stem}.idx")]
-        self._tokenizer, self._end = tokenizer, end
-        self._type, self._type_code = ("<u2", 8) if tokenizer.size < 65500 else ("<i4", 4)
-        self._file, self._lengths = self.paths[0].open("xb"), array("i")
-
+class MegatronWriter(TokenWriter):
     def write(self, records: Records) -> None:
-        for ids in self._tokenizer.encode_each([record["text"] for record in records]):
-            self._file.write(np.array([*ids, self._end], self._type).tobytes())
-            self._lengths.append(len(ids) + 1)
-
-    def close(self) -> None:
-        self._file.close()
-        lengths = np.array(self._lengths, "<i4")
-        offsets = (np.cumsum(lengths, dtype="<i8") - lengths) * np.dtype(self._type).itemsize
-        header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, self._type_code, len(lengths), len(lengths) + 1)
-        documents = np.arange(len(lengths) + 1, dtype="<i8")
-        self.paths[1].write_bytes(header + lengths.tobytes() + offsets.tobytes() + documents.tobytes())
+        self.write_texts([record["text"] for record in records])

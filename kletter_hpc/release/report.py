@@ -9,13 +9,14 @@ from typing import Any
 
 import orjson
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
+from kletter_hpc.release.ablation import ablation_section
 from kletter_hpc.release.charts import MOST_CLUSTERS, draw_charts
 from kletter_hpc.release.figures import PAPER_TOKENS_PER_GPU_SECOND, Figures, collect_figures
-from kletter_hpc.resources import TEMPLATES
+from kletter_hpc.release.render import render
 from kletter_hpc.store import files
+from kletter_hpc.store.ablation import read_results
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit, read_lines
 from kletter_hpc.store.documents import find_documents
@@ -46,13 +47,19 @@ def write_report(run: RunFolder) -> Path:
         "f": figures,
         "config": config,
         "frozen": run.frozen,
+        "corpus": run.corpus.frozen,
         "title": config.report.title or run.path.name,
         "source": language(translate.source, translate.source_name),
         "target": language(translate.target, translate.target_name),
         "version": version("kletter-hpc"),
     }
-    shown = {"charts": draw_charts(figures), "examples": _examples(run, figures, pilot), "most_clusters": MOST_CLUSTERS}
-    page = _render("index.html", values | shown | {"paper_rate": PAPER_TOKENS_PER_GPU_SECOND})
+    shown: dict[str, Any] = {
+        "charts": draw_charts(figures),
+        "examples": _examples(run, figures, pilot),
+        "most_clusters": MOST_CLUSTERS,
+    }
+    shown["ablation"] = (results := read_results(config)) and ablation_section(results)
+    page = render("index.html", values | shown | {"paper_rate": PAPER_TOKENS_PER_GPU_SECOND})
     files.replace(
         run.path / "report" / "figures.json",
         orjson.dumps(figures, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY),
@@ -60,27 +67,8 @@ def write_report(run: RunFolder) -> Path:
     files.replace(path := run.path / "report" / "index.html", page)
     if splits_written(run):
         header = yaml.safe_dump(_card_header(run, values), sort_keys=False, allow_unicode=True)
-        files.replace(run.path / "splits" / "README.md", _render("card.md", values | {"header": header}))
+        files.replace(run.path / "splits" / "README.md", render("card.md", values | {"header": header}))
     return path
-
-
-def _render(name: str, values: dict[str, Any]) -> bytes:
-    # The Hub renders HTML in a card, so both are escaped.
-    jinja = Environment(
-        loader=FileSystemLoader(TEMPLATES / "report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    jinja.filters |= {
-        "count": lambda number: f"{number:,.0f}",
-        "percent": lambda share: "–" if share is None else f"{share:.1%}",
-        "estimate": lambda each: f"{each['value']:.3f} ({each['low']:.3f} to {each['high']:.3f})" if each else "–",
-        "public": lambda name: Path(name).name if name.startswith(("/", "~", ".")) else name,
-        "cell": lambda text: " ".join(str(text).split()).replace("|", "\\|"),
-    }
-    return jinja.get_template(name).render(values).encode()
 
 
 def _cut(document: Sampled) -> Sampled:

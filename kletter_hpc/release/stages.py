@@ -1,20 +1,15 @@
 """The stages from tally to report. What does their work is imported when a task needs it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from pkgutil import resolve_name
+from contextlib import nullcontext
 
 from kletter_hpc.engines import check_engine
 from kletter_hpc.release.topics import name_clusters, topics_task
 from kletter_hpc.store import files
+from kletter_hpc.store.ablation import read_results, results_task
 from kletter_hpc.store.commit import withdraw
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.splits import plan_task, select_tasks, shuffle_tasks, splits_written, tally_tasks
-from kletter_hpc.store.stage import Stage, Worker
-
-
-def _worker(name: str) -> Callable[[RunFolder], AbstractContextManager[Worker]]:
-    return lambda _: nullcontext(resolve_name(f"kletter_hpc.release.{name}"))
+from kletter_hpc.store.stage import Stage, lazy
 
 
 def report_task(run: RunFolder) -> str:
@@ -24,9 +19,9 @@ def report_task(run: RunFolder) -> str:
         stage: sorted((task, run.manifest(stage, task).stat().st_size) for task in run.committed(stage))
         for stage in stages
     }
-    return files.fingerprint(
-        commits, run.config.model_dump(mode="json", include={"quality", "select", "topics", "report"})
-    )
+    tables = run.config.model_dump(mode="json", include={"quality", "select", "topics", "report"})
+    ablation = read_results(run.config)
+    return files.fingerprint(commits, tables, ablation and ablation.attempt)
 
 
 def reopen_report(run: RunFolder) -> None:
@@ -40,16 +35,20 @@ def reopen_report(run: RunFolder) -> None:
         withdraw(run, "report", task)
 
 
-TALLY = Stage("tally", lambda run: list(tally_tasks(run).values()), _worker("tally:tally_shard"), table="select")
-PLAN = Stage("plan", lambda run: [plan_task(run)], _worker("plan:plan_splits"), table="select")
-SHUFFLE = Stage("shuffle", lambda run: list(shuffle_tasks(run).values()), _worker("shuffle:deal_shard"), table="select")
-SELECT = Stage("select", lambda run: list(select_tasks(run)), _worker("export:write_file"), table="select")
+TALLY = Stage("tally", lambda run: list(tally_tasks(run).values()), lazy("release.tally:tally_shard"), table="select")
+PLAN = Stage("plan", lambda run: [plan_task(run)], lazy("release.plan:plan_splits"), table="select")
+SHUFFLE = Stage(
+    "shuffle", lambda run: list(shuffle_tasks(run).values()), lazy("release.shuffle:deal_shard"), table="select"
+)
+SELECT = Stage("select", lambda run: list(select_tasks(run)), lazy("release.export:write_file"), table="select")
 TOPICS = Stage(
     "topics",
     lambda run: [topics_task(run)],
     lambda _: nullcontext(name_clusters),
     uses_gpus=True,
     table="topics",
-    check=check_engine,
+    check=lambda run, thorough: check_engine(run.frozen, thorough),
+    starts_engine=True,
 )
-REPORT = Stage("report", lambda run: [report_task(run)], _worker("report:report_stage"))
+REPORT = Stage("report", lambda run: [report_task(run)], lazy("release.report:report_stage"), reads_usage=True)
+PAGE = Stage("report", lambda run: [results_task(run)], lazy("release.ablation:write_page"), writes="report/index.html")

@@ -29,7 +29,7 @@ Tally = NDArray[Any]
 
 
 def clusters_of(run: RunFolder) -> list[str]:
-    index = read_index(run)
+    index = read_index(run.corpus)
     assert index
     return sorted({stratum.cluster for stratum in index.strata})
 
@@ -53,7 +53,7 @@ def _rows(attempt: Attempt, shard: str) -> Iterator[tuple[int, int, float, int, 
     assert select
     numbers = {cluster: number for number, cluster in enumerate(clusters_of(run))}
     trainer = models["select.tokenizer"]
-    counter = load_counter(trainer.path) if trainer.digest != models["engine.tokenizer"].digest else None
+    counter = load_counter(trainer.path) if trainer.digest != run.frozen.corpus_tokenizer.digest else None
     signals = map(orjson.loads, read_lines(read_shard_manifests(run)[shard].file(run, "signals.zst")))
     scores = iter(shard_scores(run, score_tasks(run)[shard] if run.config.quality else None) or repeat(np.nan))
     for records in batched(map(from_json, output_lines(run, "translated", shard)), lambda r: len(r["text"]), 1 << 20):

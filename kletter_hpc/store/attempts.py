@@ -25,6 +25,9 @@ class Place(BaseModel):
 
     node: str = Field(default_factory=socket.gethostname)
     gpus: int = 0
+    """On all its nodes."""
+    first_gpu: int | None = None
+    nodes: int = 1
     started: float = Field(default_factory=time.time)
     job: str | None = None
     restart: int = 0
@@ -53,7 +56,6 @@ class Heartbeat(Record):
     new_units: int = 0
     """Saved for good, so a later attempt need not repeat them."""
     useful_tokens: int = 0
-    generated_tokens: int = 0
     timeline: list[tuple[float, int]] = Field(default=[])
     """Times and useful tokens by then, ever more widely spaced."""
     unsaved_seconds: float = 0
@@ -103,9 +105,9 @@ class Attempt:
             raise Interrupted("stopped; the same command goes on from here")
 
     def discard_drafts(self) -> None:
-        """Give back the space of half-written output. Only the journal is of use to the next attempt."""
-        with contextlib.suppress(OSError):
-            for name in set(files.names(self.folder)) - {"journal"} if not self.task_committed else ():
+        """Give back the space of half-written output. Only the journal and folders are of use to the next attempt."""
+        for name in set(files.names(self.folder)) - {"journal"} if not self.task_committed else ():
+            with contextlib.suppress(OSError):
                 (self.folder / name).unlink()
 
     @contextlib.contextmanager

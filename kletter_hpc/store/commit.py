@@ -66,7 +66,7 @@ def settle(run: RunFolder, stage: str, task: str) -> Manifest:
         if not original.exists() or original.stat().st_size != file.size:
             raise damaged(original)
         # A later stage's file may have an outdated task's under its name; a shard only ever has its own.
-        if final.exists() and stage != "translate" and not final.samefile(original):
+        if final.exists() and stage != run.shard_stage and not final.samefile(original):
             final.unlink(missing_ok=True)
         if not final.exists():
             files.link(original, final)

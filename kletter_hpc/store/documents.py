@@ -46,9 +46,9 @@ def source_reader(run: RunFolder, shard: str) -> Callable[[dict[str, Any]], str]
 
     @cache
     def opened() -> tuple[ShardReader, dict[str, int], int]:
-        index = read_index(run)
+        index = read_index(run.corpus)
         assert index
-        return ShardReader(run, index.shards[shard]), index.file_starts(), index.shards[shard].first_row
+        return ShardReader(run.corpus, index.shards[shard]), index.file_starts(), index.shards[shard].first_row
 
     def source_of(record: dict[str, Any]) -> str:
         reader, starts, first_row = opened()

@@ -43,6 +43,13 @@ def link(source: Path, target: Path) -> bool:
     return True
 
 
+def require_links(folder: Path) -> None:
+    """Fail now, not at the first commit."""
+    probe = folder / f".{secrets.token_hex(6)}.probe"
+    create(probe, b"")
+    probe.unlink()
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

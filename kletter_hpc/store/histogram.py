@@ -8,6 +8,10 @@ _PER_DOUBLING = 4
 _RATIO_PER_DOUBLING = 16
 
 
+def score_bin(score: float) -> int:
+    return math.floor(score * SCORE_BINS + 1e-9)
+
+
 def length_bin(tokens: int) -> int:
     return int(_PER_DOUBLING * math.log2(max(tokens, 1)))
 

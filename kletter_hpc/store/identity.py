@@ -4,7 +4,8 @@ from typing import Any
 
 from kletter_hpc.errors import KletterError
 from kletter_hpc.store import files
-from kletter_hpc.store.folder import Frozen, RunFolder
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.store.record import Record
 
 # These engine arguments change the model's output. All others are layout, and free.
@@ -42,6 +43,8 @@ def settings_of(frozen: Frozen) -> dict[str, Any]:
     settings = {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
     settings["translate.prompt"] = f"text {files.fingerprint(frozen.prompt)}"
     settings["engine.model"] = engine.model
+    if frozen.kind == "redo" and config.redo:
+        settings |= {"redo.rejected": config.redo.rejected, "the score below which it redoes": frozen.redo_below}
     settings |= {key: f"files {model.digest}" for key, model in frozen.models.items()}
     return {key: value for key, value in settings.items() if key not in _FREE} | {"the input files": frozen.index_task}
 
@@ -67,6 +70,7 @@ def refuse_changes(run: RunFolder, frozen: Frozen) -> None:
         changed.remove("the input files")  # their fingerprint follows the other settings
     if changed:
         changes = "".join(f"\n  {key}: was {before.get(key)!r}, is {now.get(key)!r}" for key in changed)
+        key = f"{frozen.kind}.dir"
         raise KletterError(
-            f"{run.path} holds translations made with other settings:{changes}\nRestore them, or set a new run.dir."
+            f"{run.path} holds translations made with other settings:{changes}\nRestore them, or set a new {key}."
         )

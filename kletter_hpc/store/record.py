@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError, field_validator
 
-from kletter_hpc.config.load import describe
+from kletter_hpc.config.table import describe
 from kletter_hpc.errors import KletterError
 
 FORMAT = 1
@@ -23,10 +23,14 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, content: bytes, origin: Path) -> Self:
         try:
-            return cls.model_validate_json(path.read_bytes())
+            return cls.model_validate_json(content)
         except ValidationError as error:
-            raise KletterError(f"cannot use {path}: {describe(error)}") from None
+            raise KletterError(f"cannot use {origin}: {describe(error)}") from None
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()

@@ -45,7 +45,9 @@ class Snapshot(Record):
 
 
 def read_snapshot(run: RunFolder) -> list[AttemptUsage]:
-    return Snapshot.read(run.usage_path).attempts if run.usage_path.exists() else []
+    """What a redo has cost includes its parent."""
+    own = Snapshot.read(run.usage_path).attempts if run.usage_path.exists() else []
+    return [*read_snapshot(run.parent), *own] if run.settings.kind == "redo" else own
 
 
 class Totals(BaseModel):

@@ -31,12 +31,14 @@ class Verification:
 
 def verify_outputs(run: RunFolder, repair: bool = False) -> Verification:
     """With `repair`, a damaged task loses its commit, so that the next run does it again."""
-    if not run.exists or (index := read_index(run)) is None:
+    if run.settings.kind not in ("run", "redo"):
+        raise run.wrong_kind()
+    if (index := read_index(run.corpus)) is None:
         raise KletterError(f"{run.path} has no shards yet; `kletter run` or `kletter submit` makes them")
     result = Verification(rows=sum(index.file_rows.values()))
     expected = _Origins(index)
     known: set[Path] = set()
-    committed = run.committed("translate")
+    committed = run.committed(run.shard_stage)
     result.unfinished = [name for name in index.shards if name not in committed]
     for stage in sorted(files.names(run.path / "work")):
         for task in sorted(run.committed(stage)):
@@ -45,7 +47,7 @@ def verify_outputs(run: RunFolder, repair: bool = False) -> Verification:
                 known.update(run.path / file.published for file in manifest.files if file.published)
                 for file in manifest.files:
                     _check_file(run, file, repair)
-                if stage == "translate":
+                if stage == run.shard_stage:
                     _check_rows(run, manifest, expected.of(index.shards[task]), result)
             except KletterError as problem:
                 result.problems.append(f"{stage} {task}: {problem}")
@@ -53,6 +55,9 @@ def verify_outputs(run: RunFolder, repair: bool = False) -> Verification:
                     _withdraw(run, stage, task)
     published = (path for name in ("translated", "rejected") for path in (run.path / name).rglob("*.jsonl.zst"))
     result.problems += [f"{path} belongs to no committed shard; remove it" for path in sorted(set(published) - known)]
+    if run.settings.kind == "redo":
+        remedy = "; repair the run that was redone, and redo it into a new folder"
+        result.problems += [f"its parent's {problem}{remedy}" for problem in verify_outputs(run.parent).problems]
     return result
 
 
@@ -97,7 +102,7 @@ def _read_origins(path: Path) -> Iterator[tuple[str, int, bool]]:
 
 
 def _withdraw(run: RunFolder, stage: str, task: str) -> None:
-    if stage == "translate":  # its manifest may be what is damaged
+    if stage == run.shard_stage:  # its manifest may be what is damaged
         for folder in ("translated", "rejected"):
             (run.path / folder / f"{task}.jsonl.zst").unlink(missing_ok=True)
     withdraw(run, stage, task)

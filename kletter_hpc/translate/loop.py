@@ -5,14 +5,15 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kletter_hpc.checks import Verdict
 from kletter_hpc.parallel import batched
 from kletter_hpc.store import identity
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.shards import Shard, ShardReader
+from kletter_hpc.store.parts import Row
+from kletter_hpc.store.shards import Shard
 from kletter_hpc.text import tokens
 from kletter_hpc.text.chunks import tail
 from kletter_hpc.text.signals import pair_signals
@@ -31,9 +32,9 @@ class ShardLoop:
     """Each slot works through a strand and takes the next, so a chunk's successor never queues."""
 
     def __init__(
-        self, attempt: Attempt, shard: Shard, reader: ShardReader, ledger: Ledger, counter: tokens.Counter
+        self, attempt: Attempt, shard: Shard, rows: Iterable[Row], ledger: Ledger, counter: tokens.Counter
     ) -> None:
-        self._attempt, self._shard, self._reader = attempt, shard, reader
+        self._attempt, self._shard, self._rows = attempt, shard, rows
         self._ledger, self._counter = ledger, counter
         self._config = attempt.run.config
         self._slots = self._config.engine.slots
@@ -95,7 +96,7 @@ class ShardLoop:
         translate, fixed = self._config.translate, identity.read(self._attempt.run)
         limit = longest_strand(translate, self._shard, fixed.slots if fixed else self._slots)
         budgets = translate.budgets()
-        for row in self._reader.longest_first():
+        for row in self._rows:
             if not row.reason and not self._ledger.is_done(row.position):
                 document = cut_document(
                     row, budgets[translate.bucket_index(row.tokens)], self._counter, translate.protect
@@ -127,7 +128,6 @@ class ShardLoop:
             previous is not None,
         )
         verdict = await translator.translate(job) if text else Verdict("")
-        self._attempt.beat.generated_tokens += job.generated
         reason = verdict.faults[0] if verdict.faults else None
         output_tokens = 0 if reason else self._counter.count(verdict.text)
         if not reason:

@@ -10,7 +10,8 @@ from kletter_hpc.engines import check_engine, start_engine
 from kletter_hpc.engines.base import Engine
 from kletter_hpc.store import identity
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.folder import Frozen, RunFolder
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.store.shards import ShardReader, read_index
 from kletter_hpc.store.stage import Stage, Worker
 from kletter_hpc.text.tokens import load_counter
@@ -43,7 +44,7 @@ def translate_worker(run: RunFolder, start: Callable[[Frozen], Engine] = start_e
         shard = index.shards[attempt.task]
         reader = ShardReader(run, shard)
         with closing(Ledger(attempt, shard.rows)) as ledger:
-            loop = ShardLoop(attempt, shard, reader, ledger, counter)
+            loop = ShardLoop(attempt, shard, reader.longest_first(), ledger, counter)
             if not loop.finished:
                 runner.run(translate(attempt, loop))
             identity.fix(run)
@@ -78,5 +79,11 @@ def shard_names(run: RunFolder) -> list[str]:
 
 
 TRANSLATE = Stage(
-    "translate", tasks=shard_names, worker=translate_worker, uses_gpus=True, keeps_outdated=True, check=check_engine
+    "translate",
+    tasks=shard_names,
+    worker=translate_worker,
+    uses_gpus=True,
+    keeps_outdated=True,
+    check=lambda run, thorough: check_engine(run.frozen, thorough),
+    starts_engine=True,
 )

@@ -21,12 +21,19 @@ class Statistics:
         self._ratios: Counter[int] = Counter()
         self._lengths: dict[str, Counter[int]] = defaultdict(Counter)
 
-    def add(self, row: Row, entries: list[Entry], record: dict[str, Any]) -> None:
-        self._source_tokens[row.cluster] += row.tokens
+    def add_retries(self, row: Row, entries: list[Entry]) -> None:
         for entry in entries:
             self.wasted_tokens += entry.wasted_tokens
             for fault in entry.failures:
                 self._events["retries"][fault][row.cluster] += 1
+
+    def inherit_retries(self, earlier: ShardStatistics, wasted_tokens: int) -> None:
+        self.wasted_tokens += wasted_tokens
+        for fault, clusters in earlier.events["retries"].items():
+            self._events["retries"][fault].update(clusters)
+
+    def add(self, row: Row, record: dict[str, Any]) -> None:
+        self._source_tokens[row.cluster] += row.tokens
         if "reason" in record:
             self._events["rejected"][record["reason"]][row.cluster] += 1
             return

@@ -11,7 +11,7 @@ from kletter_hpc.checks import Checker, Verdict
 from kletter_hpc.checks.loops import is_looping
 from kletter_hpc.config.translate import Budget
 from kletter_hpc.engines.base import Engine, Request, RequestError
-from kletter_hpc.store.folder import Frozen
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.text import protect
 from kletter_hpc.text.chunks import pack, tail
 from kletter_hpc.text.languages import language

@@ -4,7 +4,7 @@ import json
 import math
 
 from kletter_hpc.errors import KletterError
-from kletter_hpc.store.folder import Frozen
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.text.languages import language
 from kletter_hpc.text.tokens import load_counter
 from kletter_hpc.translate.prompt import Context, Prompt

@@ -6,8 +6,8 @@ import time
 from datetime import datetime
 
 import pytest
-
 from kletter_hpc.cluster.node import isolate_engine
+
 from kletter_hpc.cluster.survey import gives_up
 from kletter_hpc.store.attempts import Attempt, Heartbeat, Place
 from kletter_hpc.store.folder import RunFolder

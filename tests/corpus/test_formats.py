@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from kletter_hpc import KletterError
-from kletter_hpc.corpus.readers import FileReader
+from kletter_hpc.inputs.readers import FileReader
 from tests.doubles.text import documents, english, german
 from tests.support import jsonl, shared
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kletter_hpc.config import Config
-from kletter_hpc.corpus.readers import FORMATS, is_readable
+from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.errors import KletterError
-from kletter_hpc.store.folder import InputFile
+from kletter_hpc.inputs.readers import FORMATS, is_readable
+from kletter_hpc.store.frozen import InputFile
 
 log = logging.getLogger(__name__)
 
@@ -17,18 +17,18 @@ log = logging.getLogger(__name__)
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 
 
-def discover(config: Config) -> tuple[Path, list[InputFile]]:
+def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") -> tuple[Path, list[InputFile]]:
     """The inputs' common folder, and the files in bytewise order of their paths."""
     found: set[Path] = set()
     skipped: set[Path] = set()
-    for pattern in config.input.paths:
+    for pattern in patterns:
         named = config.path(pattern)
         if named.is_file() and not is_readable(named):
-            raise KletterError(f"input.paths: {named} has no suffix that is read here ({FORMATS})")
+            raise KletterError(f"{key}: {named} has no suffix that is read here ({FORMATS})")
         matched = {path for path in _expand(config, pattern) if not path.is_relative_to(config.run_dir)}
         data = {path for path in matched if path == named or _is_data(path)}
         if not data:
-            raise KletterError(f"input.paths: '{pattern}' matches no {FORMATS} (looked for {named})")
+            raise KletterError(f"{key}: '{pattern}' matches no {FORMATS} (looked for {named})")
         found |= data
         skipped |= matched - data
     if skipped:
@@ -38,7 +38,7 @@ def discover(config: Config) -> tuple[Path, list[InputFile]]:
     return root, [_describe(root, path) for path in paths]
 
 
-def _expand(config: Config, pattern: str) -> Iterator[Path]:
+def _expand(config: SiteConfig, pattern: str) -> Iterator[Path]:
     if config.path(pattern).exists():  # so that brackets in a real name are not taken for a glob
         matches = [pattern]
     else:

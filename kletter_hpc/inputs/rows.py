@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from pydantic_core import PydanticSerializationError, to_json
 
 from kletter_hpc.config.schema import InputConfig
-from kletter_hpc.corpus.readers import EXCERPT, BadRow, too_large
+from kletter_hpc.inputs.readers import EXCERPT, BadRow, too_large
 from kletter_hpc.store.parts import Row
 from kletter_hpc.text.tokens import Tokenizer
 

@@ -63,7 +63,7 @@ class FileReader:
             raise KletterError(f"{self.path} is truncated or damaged ({error}); replace it and run again") from None
 
     def _parquet(self) -> Iterator[dict[str, Any] | BadRow]:
-        from kletter_hpc.corpus.parquet import read_parquet
+        from kletter_hpc.inputs.parquet import read_parquet
 
         for share, rows in read_parquet(self.path):
             self.bytes_read = int(share * self.path.stat().st_size)

@@ -1,0 +1,1 @@
+"""Proving a corpus by training on it. Only the processes that train and evaluate import torch."""

@@ -1,0 +1,28 @@
+"""The evaluate stage: one task asks one model the benchmarks' questions, and takes its loss on every validation set."""
+
+import time
+
+from kletter_hpc.ablation.processes import started, visible_gpus
+from kletter_hpc.errors import KletterError
+from kletter_hpc.store.ablation import Evaluated, evaluate_tasks
+from kletter_hpc.store.attempts import Attempt
+from kletter_hpc.store.commit import commit
+from kletter_hpc.store.stage import planned
+
+
+def evaluate(attempt: Attempt) -> None:
+    run, output, place = attempt.run, attempt.folder / "evaluated.json", attempt.beat.place
+    training = planned(evaluate_tasks(run), attempt)
+    attempt.folder.mkdir(parents=True)
+    with started(["kletter_hpc.ablation.harness", run.path, *training, output], {}, run.site.folder) as process:
+        attempt.beat.ready, place.gpus = time.time(), place.gpus or min(visible_gpus(), 1)
+        while process.poll() is None:
+            attempt.check_stop()
+            time.sleep(0.2)
+    if process.returncode:
+        raise KletterError(
+            "the evaluation failed; its own error is further up. If it lacks a data set, HF_HOME must name the same "
+            f"folder here as on the login node; remove {run.path / 'fetched'} to have the data fetched again"
+        )
+    commit(attempt, Evaluated.read(output).model_copy(update={"attempt": attempt.id}))
+    output.unlink()

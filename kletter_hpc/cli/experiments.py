@@ -1,0 +1,77 @@
+"""The commands tune, redo and ablate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import kletter_hpc
+from kletter_hpc.errors import KletterError
+
+app = typer.Typer()
+
+ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file.")]
+Slurm = Annotated[bool | None, Option("--slurm/--here", help="By default on SLURM if the config has [slurm].")]
+Wait = Annotated[bool, Option("--wait", help="On SLURM, return when the work is complete.")]
+Until = Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")]
+Retry = Annotated[bool, Option("--retry", help="Try again the candidates that failed.")]
+DryRun = Annotated[bool, Option("--dry-run", help="State the cost of the trials, and stop.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def tune(
+    config: ConfigFile,
+    only: Annotated[list[str] | None, Option(metavar="NAME", help="Just this candidate and base; repeatable.")] = None,
+    retry: Retry = False,
+    slurm: Slurm = None,
+    wait: Wait = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Try candidate settings, and write the config of the fastest that is no worse."""
+    from kletter_hpc.cli.show_experiments import tuning_text
+
+    if tuning := kletter_hpc.tune(config, only=only or (), retry=retry, slurm=slurm, wait=wait, dry_run=dry_run):
+        print(tuning.model_dump_json() if json else tuning_text(tuning))
+        if not tuning.chosen:
+            raise KletterError("no candidate can be chosen; mend the causes above, and add --retry")
+
+
+@app.command()
+def redo(
+    config: ConfigFile,
+    dir: Annotated[str | None, Option("--dir", metavar="DIR", help="The new run folder.")] = None,
+    min_score: Annotated[float | None, Option(metavar="X", help="Also redo what scores below this.")] = None,
+    share: Annotated[float | None, Option(metavar="X", help="Or this worst share of the tokens, as in 0.2.")] = None,
+    trial: Annotated[bool, Option("--trial", help="Instead, show score against GPU-hours by share.")] = False,
+    until: Until = None,
+    retry: Retry = False,
+    slurm: Slurm = None,
+    wait: Wait = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="State what it would do, and stop.")] = False,
+    json: Json = False,
+) -> None:
+    """Translate a run's rejects and worst documents again, into a new run folder."""
+    from kletter_hpc.cli.show_experiments import cascade_text
+
+    if not trial:
+        status = kletter_hpc.redo(
+            config, dir=dir, min_score=min_score, share=share, until=until, slurm=slurm, wait=wait, dry_run=dry_run
+        )
+        if status:
+            print(status.model_dump_json() if json else status.run)
+    elif cascade := kletter_hpc.redo_trial(config, retry=retry, slurm=slurm, wait=wait, dry_run=dry_run):
+        print(cascade.model_dump_json() if json else cascade_text(cascade))
+
+
+@app.command()
+def ablate(
+    config: ConfigFile, until: Until = None, slurm: Slurm = None, wait: Wait = False, json: Json = False
+) -> None:
+    """Train a model on each corpus, evaluate them, and compare."""
+    from kletter_hpc.cli.show_experiments import results_text
+
+    if results := kletter_hpc.ablate(config, until=until, slurm=slurm, wait=wait):
+        print(results.model_dump_json() if json else results_text(results))

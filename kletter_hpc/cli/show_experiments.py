@@ -1,0 +1,89 @@
+"""The tables of tune, redo --trial and ablate."""
+
+from kletter_hpc.cli.tables import counts, table
+from kletter_hpc.progress import duration
+from kletter_hpc.redoing.cascade import Cascade
+from kletter_hpc.store.ablation import CORE, Results
+from kletter_hpc.store.scores import Estimate
+from kletter_hpc.tuning.choose import Candidate, Tuning
+
+
+def _estimate(own: Estimate | None, form: str = ".3f", scale: float = 1) -> str:
+    return f"{scale * own.value:{form}} ±{scale * (own.high - own.value):{form.lstrip('+')}}" if own else ""
+
+
+def _hours(hours: float | None) -> str:
+    return "" if hours is None else f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+
+
+def _candidates(candidates: list[Candidate]) -> list[str]:
+    rows = [
+        [
+            each.name,
+            f"{each.tokens_per_gpu_second:,.0f}{'' if each.steady else '*'}",
+            duration(each.startup_seconds or 0),
+            _hours(each.gpu_hours),
+            _estimate(each.score),
+            _estimate(each.difference, "+.4f"),
+            f"{each.rejected:,} of {each.documents:,}",
+        ]
+        if each.error is None
+        else [each.name, "failed"]
+        for each in candidates
+    ]
+    lines = [table(["candidate", "tokens/s/GPU", "start-up", "GPU-hours", "score", "difference", "rejected"], rows), ""]
+    lines.append("Rates are measured, GPU-hours are projected for the corpus, and intervals are 95%.")
+    if any(not each.steady and not each.error for each in candidates):
+        lines.append("* Not at a steady state: raise tune.minutes, or tune.tokens if the sample ran out.")
+    if any(not each.gpus and not each.error for each in candidates):
+        lines.append("An engine without GPUs of its own counts as one GPU.")
+    for each in candidates:
+        if each.error:
+            lines.append(f"{each.name} failed: {each.error}" + f" (log: {each.log})" * bool(each.log))
+        if each.faults:
+            lines.append(f"{each.name}, faults in {each.chunks:,} chunks: {counts(each.faults)}")
+        if each.objection:
+            lines.append(f"{each.name} is ruled out: {each.objection}")
+    return lines
+
+
+def tuning_text(tuning: Tuning) -> str:
+    lines = _candidates(tuning.candidates)
+    if tuning.chosen:
+        lines.append(f"\n{tuning.chosen} is the fastest that is not measurably worse than {tuning.reference}.")
+        lines.append(f"Its config is {tuning.config}")
+    return "\n".join(lines)
+
+
+def cascade_text(cascade: Cascade) -> str:
+    rows = [
+        [f"{p.share:.0%}", _hours(p.gpu_hours), _estimate(p.score), f"{p.at_random:.3f}", f"{p.by_teacher:.3f}"]
+        for p in cascade.points
+    ]
+    rows.append(["no drafts", _hours(cascade.candidates[1].gpu_hours), _estimate(cascade.strong_alone)])
+    curve = table(["share redone", "GPU-hours", "score", "picked at random", "picked by the teacher"], rows)
+    note = f"The teacher's mean on {cascade.documents:,} documents, where a reject scores 0. Set redo.share by it."
+    return "\n".join([*_candidates(cascade.candidates), "", curve, "", note])
+
+
+def results_text(results: Results) -> str:
+    first = next(iter(results.arms.values()))
+    headings = ["arm", *first.scores, *(f"loss on {name}" for name in first.losses), "GPU-hours"]
+    rows = [
+        [
+            name,
+            *(_estimate(score, ".1f", 100) for score in arm.scores.values()),
+            *(f"{loss:.3f}" for loss in arm.losses.values()),
+            _hours(arm.gpu_hours),
+        ]
+        for name, arm in results.arms.items()
+    ]
+    verdicts = {"one seed": "beyond the questions' noise, but one seed cannot show that of training"}
+    differences = [
+        f"{own.arm} against {own.other}: {_estimate(own.difference, '+.1f', 100)}, "
+        + verdicts.get(own.verdict, own.verdict)
+        for own in results.differences
+        if own.measure == CORE
+    ]
+    note = f"Means over {len(results.seeds)} seeds, with 95% intervals. Paired differences in {CORE}:"
+    return "\n".join([table(headings, rows), "", note, *differences])

@@ -1,0 +1,40 @@
+"""What every kind of config has: a folder to work in, and a cluster to work on."""
+
+import os
+from pathlib import Path
+
+from pydantic import Field
+
+from kletter_hpc.config.slurm import Cluster
+from kletter_hpc.config.table import Table
+
+
+class FolderConfig(Table):
+    dir: str = Field(min_length=1)
+    """The run folder, which holds all state and output."""
+
+
+class SiteConfig(Table):
+    run: FolderConfig
+    slurm: Cluster
+    folder: Path = Field(default_factory=Path.cwd)
+    """Where relative paths start; by default the config file's folder."""
+
+    def path(self, path: str) -> Path:
+        return Path(os.path.abspath(self.folder / os.path.expanduser(path)))
+
+    @property
+    def run_dir(self) -> Path:
+        return self.path(self.run.dir)
+
+    @property
+    def names_a_cluster(self) -> bool:
+        return bool(self.slurm.model_dump(exclude_defaults=True))
+
+    @property
+    def gpus(self) -> int:
+        """Of a task of a GPU stage, unless [slurm] says otherwise."""
+        return 1
+
+    def nodes(self, stage: str) -> int:
+        return 1

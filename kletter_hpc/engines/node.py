@@ -1,0 +1,34 @@
+"""Keeping the engines that share a node out of each other's ports and compile caches."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from kletter_hpc.config.engine import EngineConfig
+from kletter_hpc.errors import KletterError
+
+_CACHES = (
+    "VLLM_CACHE_ROOT",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "DG_JIT_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+)
+# Below the ports that Linux hands out by itself.
+_FIRST_PORT, _PORTS_PER_GPU = 20_000, 200
+
+
+def isolate_engine(engine: EngineConfig, first_gpu: int | None) -> Path:
+    """Two engines on a node never hold the same GPU, so the first names a share. Returns the folder of its caches."""
+    share = 16 + os.getpid() % 40 if first_gpu is None else first_gpu
+    # The ranks of a data-parallel engine would all start from this port, and race each other for it.
+    if engine.args.get("data_parallel_size", 1) == 1:
+        os.environ.setdefault("VLLM_PORT", str(_FIRST_PORT + _PORTS_PER_GPU * share))
+
+    own = Path(tempfile.gettempdir()) / f"kletter-{os.getuid()}"
+    own.mkdir(mode=0o700, exist_ok=True)
+    if own.lstat().st_uid != os.getuid():
+        raise KletterError(f"{own} belongs to another user; export TMPDIR in slurm.setup")
+    for name in _CACHES:
+        os.environ.setdefault(name, str(own / f"gpu{share}" / name.lower()))
+    return own / f"gpu{share}"

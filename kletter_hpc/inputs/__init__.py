@@ -1,0 +1,1 @@
+"""Finding and reading the files of a corpus, in any format."""

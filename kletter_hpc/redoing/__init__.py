@@ -1,0 +1,1 @@
+"""Translating the worst of a run again, into a new run folder."""

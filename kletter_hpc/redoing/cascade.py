@@ -1,0 +1,125 @@
+"""A trial of both models of a cascade: teacher score against GPU-hours, by the share that is redone."""
+
+from pydantic import BaseModel
+
+from kletter_hpc.config import Config
+from kletter_hpc.config.variants import BASE, TuneConfig, Variant
+from kletter_hpc.errors import Hopeless, KletterError
+from kletter_hpc.store import files
+from kletter_hpc.store.attempts import Attempt
+from kletter_hpc.store.commit import Manifest, commit
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.sample import hash64
+from kletter_hpc.store.scores import Estimate
+from kletter_hpc.store.stage import planned
+from kletter_hpc.text.languages import language
+from kletter_hpc.tuning.choose import Candidate, describe_candidates
+from kletter_hpc.tuning.records import Translation, judge_task, read_sample, read_scores, read_translations, read_trials
+from kletter_hpc.tuning.resolve import tune_config
+
+_STRONG = "redo"
+_SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
+
+
+class Point(BaseModel):
+    share: float
+    """Of the tokens, rejects first."""
+    gpu_hours: float
+    """Projected for the corpus, drafts included."""
+    score: Estimate
+    """The teacher's mean by token, where the proxy picks and keeps as a redo does. A reject scores 0."""
+    at_random: float
+    by_teacher: float
+    """If the teacher itself picked and kept."""
+
+
+class Cascade(Manifest):
+    candidates: list[Candidate]
+    """The draft model and the strong one, each on the whole corpus."""
+    documents: int
+    strong_alone: Estimate
+    points: list[Point]
+
+
+def cascade_config(config: Config) -> Config:
+    if not config.redo or not config.quality:
+        raise KletterError("a trial compares the config's engine with that of [redo], by the teacher of [quality]")
+    own = {"dir": f"{config.path(config.redo.dir or f'{config.run_dir}-redo')}-trial"}
+    own_candidates = {_STRONG: Variant(**config.redo.model_dump(include=set(Variant.model_fields)))}
+    tune = (config.tune or TuneConfig()).model_copy(update=own | {"candidates": own_candidates})
+    # Both run in one array, on the nodes that the larger needs.
+    return tune_config(config.model_copy(update={"tune": tune, "slurm": config.varied(config.redo).slurm}))
+
+
+def cascade_task(run: RunFolder) -> str:
+    assert run.config.quality
+    return files.fingerprint(judge_task(run), run.config.quality.features, run.frozen.corpus_scale)
+
+
+def read_cascade(run: RunFolder) -> Cascade:
+    return Cascade.read(run.manifest("cascade", cascade_task(run)))
+
+
+def draw_curve(attempt: Attempt) -> None:
+    import numpy as np
+
+    from kletter_hpc.redoing.escalation import better_by, escalated
+    from kletter_hpc.tuning.statistics import weighted_mean
+
+    run = attempt.run
+    planned({cascade_task(run): None}, attempt)
+    candidates, trials, scores = describe_candidates(run), read_trials(run), read_scores(run)
+    for each in candidates:
+        if each.gpu_hours is None:
+            raise Hopeless(f"the model of '{each.name}' did not run ({each.error}); mend that, and add --retry")
+    drafts, redone = (read_translations(run, trials[name]) for name in (BASE, _STRONG))
+    sample, positions = read_sample(run), sorted(drafts.keys() & redone.keys())
+    tokens = np.array([sample[position].tokens for position in positions], float)
+    draft, strong = (np.array([scores[name].get(p, 0) for p in positions], float) for name in (BASE, _STRONG))
+    versions = [(drafts[position], redone[position]) for position in positions]
+    judged = np.array(_proxy_scores(run, versions, draft.tolist(), [sample[position].text for position in positions]))
+    kept, at_best = better_by(judged[:, 0], judged[:, 1], draft, strong), np.maximum(draft, strong)
+
+    def mean(values: np.ndarray) -> float:
+        return float(np.average(values, weights=tokens))
+
+    points = [
+        Point(
+            share=share,
+            gpu_hours=(candidates[0].gpu_hours or 0) + share * (candidates[1].gpu_hours or 0),
+            score=weighted_mean(escalated(draft, kept, judged[:, 0], tokens, share), tokens),
+            at_random=(1 - share) * mean(draft) + share * mean(kept),
+            by_teacher=mean(escalated(draft, at_best, draft, tokens, share)),
+        )
+        for share in _SHARES
+    ]
+    alone = weighted_mean(strong, tokens)
+    commit(
+        attempt,
+        Cascade(attempt=attempt.id, candidates=candidates, documents=len(positions), strong_alone=alone, points=points),
+    )
+
+
+def _proxy_scores(
+    run: RunFolder, versions: list[tuple[Translation, Translation]], teacher: list[float], sources: list[str]
+) -> list[list[float]]:
+    """Of both versions, by a proxy that has seen other documents' drafts alone, as that of a real run has."""
+    from kletter_hpc.quality.proxy import Extractor
+    from kletter_hpc.quality.train import Label, predict_held_out
+
+    quality, translate = run.config.quality, run.config.translate
+    assert quality
+    source, target = (
+        language(translate.source, translate.source_name),
+        language(translate.target, translate.target_name),
+    )
+    extractor = Extractor(quality.features, source.code, target.code, run.frozen.models.get("checks.language_model"))
+    drafted = [number for number, (draft, _) in enumerate(versions) if draft.text]
+    labels = [Label(versions[i][0].text, versions[i][0].signals, teacher[i], [hash64(sources[i])]) for i in drafted]
+    others = [versions[i][1] if versions[i][1].text else versions[i][0] for i in drafted]
+    predicted = predict_held_out(labels, [(each.text, each.signals) for each in others], extractor)
+
+    scores = [[float("-inf"), 0.0] for _ in versions]
+    for number, (own, other) in zip(drafted, predicted, strict=True):
+        scores[number] = [own, other if versions[number][1].text else float("-inf")]
+    return scores

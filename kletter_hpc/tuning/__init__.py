@@ -1,0 +1,1 @@
+"""Finding the fastest settings on the user's own nodes."""

@@ -1,0 +1,68 @@
+"""The settings of a folder of trials, and what they will cost."""
+
+from collections.abc import Sequence
+
+from kletter_hpc.config import Config
+from kletter_hpc.config.variants import BASE, TuneConfig, Variant
+from kletter_hpc.errors import KletterError
+from kletter_hpc.freeze import resolve_input, resolve_models
+from kletter_hpc.parallel import spread
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.frozen import Frozen, InputFile
+from kletter_hpc.translate.prompt import read_prompt
+from kletter_hpc.translate.validate import validate
+
+_LEAST_FILES, _LEAST_BYTES = 16, 4 << 30
+_USUAL_STARTUP_MINUTES = 15
+
+
+def tune_config(config: Config, only: Sequence[str] = ()) -> Config:
+    """That of the trials' folder. Its `tune.dir` is the user's `run.dir`, which the tuned config gets back."""
+    tune = config.tune or TuneConfig()
+    for name in set(only) - {BASE, *tune.candidates}:
+        raise KletterError(f"there is no candidate '{name}'; the candidates are {', '.join([BASE, *tune.candidates])}")
+    candidates = {name: own for name, own in tune.candidates.items() if name in only or not only}
+    own = config.model_copy(deep=True)
+    own.run.dir = tune.dir or f"{config.run_dir}-tune"
+    own.tune = tune.model_copy(update={"dir": config.run.dir, "candidates": candidates})
+    return own
+
+
+def cost_of(config: Config) -> str:
+    assert config.tune
+    tune, count, gpus = config.tune, 1 + len(config.tune.candidates), config.trial_gpus
+    usual, most = _USUAL_STARTUP_MINUTES + 1.5 * tune.minutes, tune.startup_minutes + 2 * tune.minutes
+    time = f"{count} candidates run for {tune.minutes:g} to {2 * tune.minutes:g} minutes each, after their start"
+    if not gpus:
+        return f"{time}, without GPUs of their own"
+    models = sorted({config.varied(each).engine.model for each in (Variant(), *tune.candidates.values())})
+    return (
+        f"{time}, on {gpus} GPUs: an estimated {count * gpus * usual / 60:,.1f} GPU-hours, and at most "
+        f"{count * gpus * most / 60:,.1f} without preemptions{', plus the teacher' * bool(config.quality)}. "
+        f"The models are {', '.join(models)}"
+    )
+
+
+def resolve_trials(config: Config, kind: str) -> Frozen:
+    assert config.tune
+    frozen, run = resolve_input(config, kind, _some_files), RunFolder(config.run_dir)
+    before = run.frozen.candidates if run.exists else {}
+    for name, variant in {BASE: Variant(), **config.tune.candidates}.items():
+        own = config.varied(variant).model_copy(update={"quality": None, "select": None, "topics": None})
+        earlier = before.get(name)
+        try:
+            models = resolve_models(own, earlier.models if isinstance(earlier, Frozen) else frozen.models)
+            candidate = Frozen(
+                config=own, models=models, prompt=read_prompt(own), input_root=frozen.input_root, prepare_tasks={}
+            )
+            validate(candidate)
+            frozen.candidates[name] = candidate
+        except KletterError as error:
+            frozen.candidates[name] = str(error)
+    return frozen
+
+
+def _some_files(inputs: list[InputFile]) -> list[InputFile]:
+    """Enough to sample from, so that the whole corpus need not be prepared first."""
+    filled = [file for file in inputs if file.size] or inputs
+    return spread(filled, max(_LEAST_FILES, len(filled) * _LEAST_BYTES // max(sum(file.size for file in filled), 1)))

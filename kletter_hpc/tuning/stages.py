@@ -1,0 +1,35 @@
+"""The stages of a folder of trials, after prepare and index."""
+
+from kletter_hpc.engines import require_installed
+from kletter_hpc.quality.teacher import check_teacher
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.stage import Stage, lazy
+from kletter_hpc.tuning.choose import CONFIG, choose_task
+from kletter_hpc.tuning.records import judge_task, sample_task, trial_tasks
+
+
+def _check_engines(run: RunFolder, _thorough: bool) -> list[str]:
+    for candidate in run.frozen.candidates.values():
+        if not isinstance(candidate, str):
+            require_installed(candidate.config.engine.kind)
+    return []
+
+
+SAMPLE = Stage("sample", lambda run: [sample_task(run)], lazy("tuning.sample:draw_sample"), keeps_outdated=True)
+TRIAL = Stage(
+    "trial",
+    lambda run: list(trial_tasks(run).values()),
+    lazy("tuning.trial:try_candidate"),
+    uses_gpus=True,
+    check=_check_engines,
+    keeps_outdated=True,
+)
+JUDGE = Stage(
+    "judge",
+    lambda run: [judge_task(run)],
+    lazy("tuning.judge:judge"),
+    uses_gpus=True,
+    table="quality",
+    check=check_teacher,
+)
+CHOOSE = Stage("choose", lambda run: [choose_task(run)], lazy("tuning.choose:choose"), writes=CONFIG)
