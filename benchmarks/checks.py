@@ -7,11 +7,10 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from benchmarks.common import report
+from benchmarks.common import data, report
 from kletter_hpc.checks.pairs import pair_checker
 from kletter_hpc.store import models
 from kletter_hpc.text.tokens import load_tokenizer
-from tests.support import SHARED, read_zst
 
 # The rule-made flags of system_outputs_wmt24, and the fault that each should be.
 FLAGS = {
@@ -28,10 +27,6 @@ FLAGS = {
 
 
 @cache
-def data(name):
-    return read_zst(SHARED / f"{name}.jsonl.zst")
-
-
 def faults(pairs, target="de", model=None):
     checker = pair_checker("en", target, model)
     return [checker.check(source.strip(), output.strip()).faults for source, output in pairs]

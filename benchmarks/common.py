@@ -3,11 +3,16 @@
 import logging
 import random
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+from kletter_hpc.store.attempts import Attempt, Place
+from kletter_hpc.store.commit import settle
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.translate.stage import translate_worker
 from tests.doubles.text import english
-from tests.support import SMOLLM, Project
+from tests.support import SMOLLM, Project, read_zst
 
 
 @contextmanager
@@ -15,6 +20,19 @@ def scratch_project(url="http://127.0.0.1:1/v1"):
     logging.getLogger("kletter_hpc").addHandler(logging.NullHandler())
     with tempfile.TemporaryDirectory() as folder:
         yield Project(Path(folder), url, SMOLLM)
+
+
+def data(name):
+    return read_zst(SHARED / f"{name}.jsonl.zst")
+
+
+def translate_shard(project, start, stop=None):
+    """One attempt at the first shard, with the engine that `start` makes. Returns that engine."""
+    run, engines = RunFolder(project.out), []
+    with translate_worker(run, lambda frozen: engines.append(start(frozen)) or engines[0]) as worker:
+        worker(Attempt(run, "translate", "000000", Place(), stop or threading.Event()))
+    settle(run, "translate", "000000")
+    return engines[0]
 
 
 def heavy_tailed(count, seed=0):

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import kletter_hpc
-from benchmarks.checks import data
-from benchmarks.common import report
+from benchmarks.common import data, report
 from kletter_hpc.quality.proxy import Proxy
 from kletter_hpc.store.sample import hash64
 from kletter_hpc.text.signals import pair_signals

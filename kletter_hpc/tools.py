@@ -10,7 +10,7 @@ from kletter_hpc.checks.pairs import check_rows, pair_checker
 from kletter_hpc.config.quality import Features
 from kletter_hpc.errors import KletterError
 from kletter_hpc.inputs.readers import FileReader
-from kletter_hpc.inputs.rows import mended
+from kletter_hpc.inputs.rows import plain
 from kletter_hpc.progress import log_to_stderr
 from kletter_hpc.store.models import Model, resolve_file
 from kletter_hpc.store.scores import ProxyDescription
@@ -74,7 +74,7 @@ def _rows(rows: Rows) -> Iterable[dict[str, Any] | str]:
     if not isinstance(rows, str | os.PathLike):
         return rows
     return (
-        mended(row) if isinstance(row, dict) else f"{row.reason}: {row.detail}"
+        plain(row) if isinstance(row, dict) else f"{row.reason}: {row.detail}"
         for row in FileReader(Path(rows), _LARGEST_PAIR)
     )
 

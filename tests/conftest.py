@@ -1,3 +1,4 @@
+import os
 import subprocess
 import zlib
 from pathlib import Path
@@ -12,6 +13,7 @@ from tests.doubles.endpoint import Endpoint
 from tests.doubles.text import documents, german
 from tests.support import COMET_PYTHON, ROOT, SMOLLM, Project, require
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

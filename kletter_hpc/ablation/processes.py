@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import IO, Any
 
 from kletter_hpc.errors import KletterError
 from kletter_hpc.store.folder import RunFolder
@@ -23,7 +24,7 @@ def check_installed(_run: RunFolder, _thorough: bool) -> list[str]:
 
 @contextmanager
 def started(
-    arguments: list[object], env: dict[str, str], folder: os.PathLike[str]
+    arguments: list[object], env: dict[str, str], folder: os.PathLike[str], log: IO[Any] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """`python -m` with these arguments."""
     from kletter_hpc.engines.reaper import Reaper
@@ -34,7 +35,11 @@ def started(
         try:
             command = [sys.executable, "-P", "-m", *map(str, arguments)]
             process = subprocess.Popen(
-                command, env=_QUIET | env | dict(os.environ) | _OFFLINE, cwd=folder, stdout=sys.__stderr__
+                command,
+                env=_QUIET | env | dict(os.environ) | _OFFLINE,
+                cwd=folder,
+                stdout=log or sys.__stderr__,
+                stderr=log,
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -115,7 +115,7 @@ def fetch_tasks(run: RunFolder, python: str) -> None:
     """Compute nodes are offline, and a wrong task name should not wait for the training. `python` is shell words."""
     experiment = run.experiment
     key = files.fingerprint(experiment.config.evaluate.tasks, experiment.config.evaluate.shots, experiment.tasks_digest)
-    if (fetched := run.path / "fetched" / key).exists():
+    if (fetched := run.path / "fetched" / key).exists() or not experiment.config.evaluate.tasks:
         return
     log.info("fetching the data of %s", ", ".join(experiment.config.evaluate.tasks.values()))
     command = ["bash", "-c", f'{python} -m kletter_hpc.ablation.harness "$0"', str(run.path)]

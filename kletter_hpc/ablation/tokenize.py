@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kletter_hpc.ablation.resolve import input_config, too_little
 from kletter_hpc.errors import Hopeless
+from kletter_hpc.inputs.files import read_rows
 from kletter_hpc.inputs.readers import FileReader
-from kletter_hpc.inputs.rows import RowParser
 from kletter_hpc.parallel import batched, cores, forked_pool, ordered_map
 from kletter_hpc.store import models
 from kletter_hpc.store.ablation import tokenize_tasks
@@ -21,7 +21,7 @@ from kletter_hpc.store.megatron import TokenWriter
 from kletter_hpc.store.parts import Row
 from kletter_hpc.store.sample import hash64
 from kletter_hpc.store.stage import planned
-from kletter_hpc.text.tokens import load_tokenizer
+from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +64,12 @@ def tokenize(attempt: Attempt) -> None:
 
 def _rows(experiment: Experiment, arm: str, name: str) -> Iterator[Row]:
     config, path = input_config(experiment.config.arms[arm]), experiment.corpora[arm].root / name
-    detokenizer = experiment.models.get("detokenizer")
-    parser = RowParser(
-        config, path, name, lambda: load_tokenizer((detokenizer or models.resolve(config.detokenizer, path)).path)
-    )
-    rows = (parser.parse(number, fields) for number, fields in enumerate(FileReader(path, config.max_row_mb << 20)))
+
+    def detokenizer() -> Tokenizer:
+        return load_tokenizer((experiment.models.get("detokenizer") or models.resolve(config.detokenizer, path)).path)
+
     bad = 0
-    for row in rows:
+    for row in read_rows(FileReader(path, config.max_row_mb << 20), config, name, detokenizer):
         bad += bool(row.reason)
         if not row.reason:
             yield row

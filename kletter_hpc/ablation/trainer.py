@@ -67,7 +67,7 @@ def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> An
         output_dir=str(folder),
         max_steps=train.steps,
         per_device_train_batch_size=at_once,
-        per_device_eval_batch_size=at_once,
+        per_device_eval_batch_size=1,  # a last batch is filled up with repeats, which would count in its loss
         gradient_accumulation_steps=own // at_once,
         train_sampling_strategy="sequential",
         learning_rate=train.learning_rate,

@@ -19,11 +19,12 @@ def check_rows(checker: Checker, rows: Iterable[dict[str, Any] | str]) -> Iterat
         if isinstance(row, str):
             yield {"faults": ["unreadable"], "warnings": [], "detail": row}
         elif not isinstance(row.get("src"), str) or "mt" not in row or not isinstance(row["mt"], str | None):
-            yield {
-                "faults": ["unreadable"],
-                "warnings": [],
-                "detail": f"needs the texts src and mt; has {', '.join(row)}",
-            }
+            detail = f"needs texts in src and mt; has {', '.join(f'{k} ({type(v).__name__})' for k, v in row.items())}"
+            yield _id(row) | {"faults": ["unreadable"], "warnings": [], "detail": detail}
         else:
             verdict = checker.check(row["src"].strip(), (row["mt"] or "").strip())
-            yield ({"id": row["id"]} if "id" in row else {}) | {"faults": verdict.faults, "warnings": verdict.warnings}
+            yield _id(row) | {"faults": verdict.faults, "warnings": verdict.warnings}
+
+
+def _id(row: dict[str, Any]) -> dict[str, Any]:
+    return {"id": row["id"]} if "id" in row else {}

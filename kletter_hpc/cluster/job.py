@@ -48,7 +48,7 @@ def run_task(run_dir: str, stage_name: str, task: str) -> None:
         if stage.reads_usage:
             save_snapshot(run)
         if stage.starts_engine and run.config.engine.kind == "vllm":
-            share_caches(attempt, isolate_engine(run.config.engine, place.first_gpu))
+            share_caches(attempt, isolate_engine(run.frozen, place.first_gpu))
         stack.enter_context(stage.worker(run))(attempt)
 
     try:

@@ -139,6 +139,7 @@ def submitting_environment(config: SiteConfig, stage: Stage | None) -> Iterator[
     }
     names = {f"SBATCH_{name}" for name, value in given.items() if value} | {
         "SBATCH_JOB_NAME",
+        "SBATCH_CLUSTERS",  # the other commands would not see the jobs; SLURM_CLUSTERS serves all
         "CUDA_VISIBLE_DEVICES",
     }
     kept = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")

@@ -1,5 +1,6 @@
 """The state of each task, from the run folder first and SLURM second."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,9 +96,9 @@ class Survey:
         job = jobs[-1] if jobs else None
         if job and self.is_active(job):
             queued = self.queue[job]
-            held = "held" in queued.reason.lower()
+            held = bool(re.search("held|hold|special_exit", f"{queued.state} {queued.reason}", re.IGNORECASE))
             cause = f"SLURM holds it ({queued.reason}); `scontrol release {job}` frees it" if held else None
-            return TaskState("queued" if queued.state == "PENDING" else "running", job, cause)
+            return TaskState("queued" if held or queued.state == "PENDING" else "running", job, cause)
         local = beats[-1] if beats and beats[-1].place.job is None else None
         if local and (local.alive or (local.error and not self.tickets)):
             return TaskState("running" if local.alive else "stuck", cause=local.error)

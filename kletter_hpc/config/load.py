@@ -7,23 +7,31 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kletter_hpc.config.ablate import AblationConfig
+from kletter_hpc.config.habits import mistakes, parse_float
 from kletter_hpc.config.schema import Config
 from kletter_hpc.config.table import describe
 from kletter_hpc.errors import KletterError
+
+_TOML_RULES = (
+    'Text stands between straight quotes ("), paths have /, spaces are plain, and true and false are lower case'
+)
 
 
 def load_any(path: str | os.PathLike[str]) -> Config | AblationConfig:
     file = Path(path).absolute()
     try:
-        tables = tomllib.loads(file.read_text("utf-8-sig"))
+        tables = tomllib.loads(file.read_text("utf-8-sig"), parse_float=parse_float)
         tables["folder"] = os.path.abspath(file.parent / os.path.expanduser(str(tables.get("folder", ""))))
-        return (AblationConfig if tables.keys() & {"arms", "train"} else Config).model_validate(tables)
+        config = (AblationConfig if tables.keys() & {"arms", "train"} else Config).model_validate(tables)
     except OSError as error:
         raise KletterError(f"cannot read {path}: {error.strerror}; `kletter init` writes a config") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise KletterError(f"{path} is not TOML in UTF-8: {error}") from None
+        raise KletterError(f"{path} is not TOML in UTF-8: {error}. {_TOML_RULES}") from None
     except ValidationError as error:
         raise KletterError(f"{path}: {describe(error)}") from None
+    if found := list(mistakes(config, tables)):
+        raise KletterError(f"{path}: " + "\n  ".join(found))
+    return config
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:

@@ -24,8 +24,8 @@ class RunConfig(FolderConfig):
 class InputConfig(Table):
     paths: Paths
     """Files, folders or globs of JSONL (plain or compressed) and Parquet."""
-    text_field: str = "text"
-    """Field with the text, or with its token ids. Dots reach into nested objects."""
+    text_field: str | Annotated[list[str], Field(min_length=1)] = "text"
+    """Field with the text or its token ids, or a list of such fields to try. Dots reach into nested objects."""
     id_field: str = "id"
     """Field with the id. A row without it gets `<file>/<row>`."""
     cluster_field: str = "cluster_id"
@@ -76,7 +76,8 @@ class Config(SiteConfig):
 
     def tables(self) -> dict[str, Any]:
         """As in a file, without [tune] and [redo]."""
-        return self.model_dump(mode="json", exclude={"tune", "redo"}, exclude_defaults=True)
+        tables = self.model_dump(mode="json", exclude={"tune", "redo"}, exclude_defaults=True)
+        return tables | {"folder": str(self.folder)}
 
     def varied(self, variant: Variant) -> "Config":
         return Config.model_validate(variant.applied_to(self.tables()))

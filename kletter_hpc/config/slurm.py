@@ -1,9 +1,10 @@
 """The [slurm] table and its overrides for single stages."""
 
+import datetime
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from kletter_hpc.config.table import Table
 
@@ -52,6 +53,10 @@ def _time(time: int | str) -> int | str:
     return time
 
 
+def _unquoted_time(time: object) -> object:
+    return str(time) if isinstance(time, datetime.time) else time
+
+
 def _options(options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
     options = {key.lstrip("-").replace("_", "-"): value for key, value in options.items()}
     for key, value in options.items():
@@ -83,7 +88,7 @@ class Resources(Table):
     """As for sbatch."""
     constraint: Word | None = None
     """As for sbatch."""
-    time: Annotated[int | str, AfterValidator(_time)] | None = None
+    time: Annotated[int | str, BeforeValidator(_unquoted_time), AfterValidator(_time)] | None = None
     """Limit of one attempt: minutes, or as in `4:00:00`. A task that reaches it is requeued."""
     gpus_per_node: NonNegativeInt | None = None
     """GPUs of one task of a GPU stage; by default what the engine's layout uses."""

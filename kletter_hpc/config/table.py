@@ -14,9 +14,20 @@ class Table(BaseModel):
     def _name_the_nearest_key(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
+                if (home := _table_with(key.lower(), cls)) and not get_close_matches(
+                    key.lower(), cls.model_fields, cutoff=0.8
+                ):
+                    raise ValueError(f"unknown key '{key}'; it belongs in [{home}]")
                 nearest = get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0)[0]
                 raise ValueError(f"unknown key '{key}'; did you mean '{nearest}'?")
         return values
+
+
+def _table_with(key: str, other_than: type[Table]) -> str | None:
+    """Tables are named like their classes."""
+    tables = [own for own in Table.__subclasses__() if own is not other_than and own.__name__.endswith("Config")]
+    homes = [own.__name__.removesuffix("Config").lower() for own in tables if key in own.model_fields]
+    return next((home for home in ("input", "translate", "engine", "sampling", "quality") if home in homes), None)
 
 
 def describe(error: ValidationError) -> str:

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from kletter_hpc.corpus.plan import part_tokens
 from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.files import read_rows
 from kletter_hpc.inputs.readers import FileReader
-from kletter_hpc.inputs.rows import RowParser
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit, seal
 from kletter_hpc.store.frozen import Frozen, InputFile
@@ -22,8 +22,6 @@ _BATCH_SIZE = 1 << 20
 _PART_SIZE = 8 << 20
 _ROW_OVERHEAD = 400
 _MAX_STRATA = 100_000
-# So many rows without a single text mean a wrong file, not bad rows.
-_HOPELESS_ROWS = 1000
 
 
 def prepare(attempt: Attempt) -> None:
@@ -35,16 +33,9 @@ def prepare(attempt: Attempt) -> None:
         for file in planned:
             source = frozen.input_root / file.name
             reader = FileReader(source, config.input.max_row_mb << 20)
-            parser = RowParser(config.input, source, file.name, detokenizer)
-            done, rows, has_text = attempt.beat.units_done, 0, False
-            for rows, fields in enumerate(reader, 1):
-                row = parser.parse(rows - 1, fields)
-                has_text |= row.reason is None
-                if rows == _HOPELESS_ROWS and not has_text:
-                    raise KletterError(
-                        f"none of the first {rows} rows of {source} can be used ({row.reason}: {row.detail}); "
-                        "mend the file, or leave it out of input.paths"
-                    )
+            done, rows = attempt.beat.units_done, 0
+            for row in read_rows(reader, config.input, file.name, detokenizer):
+                rows += 1
                 if writer.add(row):
                     attempt.beat.units_done = done + reader.bytes_read
                     attempt.check_stop()

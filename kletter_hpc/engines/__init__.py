@@ -22,10 +22,11 @@ def check_engine(frozen: Frozen, thorough: bool) -> list[str]:
         from kletter_hpc.engines.convert import converted
 
         converted(frozen.models["engine.model"])
-    if thorough and kind == "vllm":
+    if kind == "vllm":
         from kletter_hpc.engines.vllm import configure, kernel_warnings
 
-        configure(frozen)
+        if thorough:
+            configure(frozen)
         return kernel_warnings()
     return []
 

@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
-from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.errors import KletterError
+from kletter_hpc.store.files import fingerprint
+from kletter_hpc.store.frozen import Frozen
 
 _CACHES = (
     "VLLM_CACHE_ROOT",
@@ -18,8 +20,9 @@ _CACHES = (
 _FIRST_PORT, _PORTS_PER_GPU = 20_000, 200
 
 
-def isolate_engine(engine: EngineConfig, first_gpu: int | None) -> Path:
+def isolate_engine(frozen: Frozen, first_gpu: int | None) -> Path:
     """Two engines on a node never hold the same GPU, so the first names a share. Returns the folder of its caches."""
+    engine = frozen.config.engine
     share = 16 + os.getpid() % 40 if first_gpu is None else first_gpu
     # The ranks of a data-parallel engine would all start from this port, and race each other for it.
     if engine.args.get("data_parallel_size", 1) == 1:
@@ -29,6 +32,8 @@ def isolate_engine(engine: EngineConfig, first_gpu: int | None) -> Path:
     own.mkdir(mode=0o700, exist_ok=True)
     if own.lstat().st_uid != os.getuid():
         raise KletterError(f"{own} belongs to another user; export TMPDIR in slurm.setup")
+    # Kernels are compiled for the batch limits too.
+    local = own / f"gpu{share}-{fingerprint(engine.model, engine.args, version('vllm'))}"
     for name in _CACHES:
-        os.environ.setdefault(name, str(own / f"gpu{share}" / name.lower()))
-    return own / f"gpu{share}"
+        os.environ.setdefault(name, str(local / name.lower()))
+    return local

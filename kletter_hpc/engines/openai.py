@@ -33,7 +33,7 @@ class OpenAIEngine:
         self._tokenizer = load_tokenizer(folder)
         self._controls = _ControlStrings(self._tokenizer.control_strings)
         self._key = os.environ.get(config.api_key_env, "").strip()
-        self._streams = True
+        self._streams, self._cap_field = True, "max_tokens"
         self._last_reply: float | None = None
         self._body = {"model": config.model} | frozen.config.sampling.model_dump(exclude={"retry_temperature"})
         # These two are extensions, which some endpoints refuse.
@@ -55,7 +55,7 @@ class OpenAIEngine:
         messages = [{"role": role, "content": self._controls.defuse(text)} for role, text in request.messages]
         body = self._body | {
             "messages": messages,
-            "max_tokens": request.max_tokens,
+            self._cap_field: request.max_tokens,
             "temperature": request.temperature,
         }
         # A stream costs CPU for every token, so only retries, which loop most, get one.
@@ -85,6 +85,14 @@ class OpenAIEngine:
             except aiohttp.ClientResponseError as error:
                 status, retry_after = error.status, _retry_after(error)
                 problem = self._describe(f"answered {status}: {error.message}")
+                if (
+                    status == 400
+                    and "max_completion_tokens" in error.message
+                    and "unsupported" in error.message.lower()
+                    and "max_tokens" in body
+                ):
+                    self._cap_field = "max_completion_tokens"  # OpenAI's newer models take no other
+                    return await self.generate(request)
                 if status in _REFUSED:
                     raise RequestError(problem, refused=True) from None
                 if status < 500 and status not in (408, 409, 429):
@@ -123,6 +131,10 @@ class OpenAIEngine:
                 completion = orjson.loads(await response.read())
                 choice, usage = completion["choices"][0], completion.get("usage")
                 text, finish = choice["message"].get("content") or "", choice.get("finish_reason")
+                if not text and (
+                    thought := choice["message"].get("reasoning") or choice["message"].get("reasoning_content")
+                ):
+                    text = f"<think>{thought}"  # so that the fault is named
         tokens = (usage or {}).get("completion_tokens") or self._tokenizer.count(text)
         return Reply(self._controls.restore(text), str(finish), tokens)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
@@ -31,12 +32,22 @@ _DIED = "the vLLM engine died; its own error is further up in this log. A rerun 
 
 def engine_args(config: EngineConfig, model: str, tokenizer: str) -> Any:
     os.environ.update(_DEFAULTS | dict(os.environ) | _PRIVATE)
+    # FlashInfer builds kernels with the ninja of this environment, which a job has not activated.
+    if (tools := os.path.dirname(sys.executable)) not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([tools, *os.get_exec_path()])
     from vllm import AsyncEngineArgs
+    from vllm.config import CacheConfig, SchedulerConfig
 
     try:
-        return AsyncEngineArgs(model=model, tokenizer=tokenizer, **config.vllm_args)
+        args = AsyncEngineArgs(model=model, tokenizer=tokenizer, **config.vllm_args)
+        # It checks only names. These two check values, and need no GPU.
+        limits = {"max_num_seqs": args.max_num_seqs, "max_num_batched_tokens": args.max_num_batched_tokens}
+        SchedulerConfig(max_model_len=args.max_num_batched_tokens, is_encoder_decoder=False, **limits)
+        cache = {key: getattr(args, key) for key in ("gpu_memory_utilization", "mamba_ssm_cache_dtype")}
+        CacheConfig(cache_dtype=args.kv_cache_dtype, **cache)
+        return args
     except (TypeError, ValueError) as error:
-        raise EngineError(f"engine.args: vLLM refuses them ({error})") from None
+        raise EngineError(f"engine.args: vLLM refuses them ({' '.join(str(error).split())[:400]})") from None
 
 
 def configure(frozen: Frozen) -> tuple[Any, ChatEncoder]:

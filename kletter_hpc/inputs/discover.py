@@ -1,20 +1,22 @@
 """Finding the input files."""
 
-import glob
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.errors import KletterError
-from kletter_hpc.inputs.readers import FORMATS, is_readable
+from kletter_hpc.inputs.readers import COMPRESSIONS, FORMATS, is_readable
 from kletter_hpc.store.frozen import InputFile
 
 log = logging.getLogger(__name__)
 
 # What the datasets library leaves beside the data.
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_LEFTOVERS = {"_temporary", "_delta_log", "__MACOSX"}
 
 
 def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") -> tuple[Path, list[InputFile]]:
@@ -25,43 +27,70 @@ def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") 
         named = config.path(pattern)
         if named.is_file() and not is_readable(named):
             raise KletterError(f"{key}: {named} has no suffix that is read here ({FORMATS})")
-        matched = {path for path in _expand(config, pattern) if not path.is_relative_to(config.run_dir)}
+        everything = set(_expand(config, pattern))
+        if broken := sorted(path for path in everything if not os.path.exists(path)):
+            raise KletterError(f"{key}: the link {broken[0]} leads nowhere; mend or remove it")
+        matched = {path for path in everything if not path.is_relative_to(config.run_dir)}
+        if everything and not matched:
+            raise KletterError(f"{key}: '{pattern}' lies in the run folder {config.run_dir}; give the run its own")
         data = {path for path in matched if path == named or _is_data(path)}
         if not data:
             raise KletterError(f"{key}: '{pattern}' matches no {FORMATS} (looked for {named})")
         found |= data
         skipped |= matched - data
     if skipped:
-        log.info("leaving out %d files that are not %s, such as %s", len(skipped), FORMATS, min(skipped))
+        kinds = Counter("".join(path.suffixes[-2:]) or path.name for path in skipped).most_common(20)
+        log.info("leaving out what is not %s: %s", FORMATS, ", ".join(f"{count} {kind}" for kind, count in kinds))
     paths = _distinct(sorted(found, key=os.fsencode))
+    _warn_of_twins(paths)
     root = Path(os.path.commonpath([path.parent for path in paths]))
     return root, [_describe(root, path) for path in paths]
 
 
 def _expand(config: SiteConfig, pattern: str) -> Iterator[Path]:
-    if config.path(pattern).exists():  # so that brackets in a real name are not taken for a glob
-        matches = [pattern]
-    else:
-        matches = glob.glob(os.path.expanduser(pattern), root_dir=config.folder, recursive=True)
-    for path in map(config.path, matches):
-        if path.is_dir():
-            yield from _walk(path, set())
-        else:
-            yield path
+    path = config.path(pattern)
+    # What exists is taken as it is written, so that brackets in a real name are no glob.
+    start = next(own for own in (path, *path.parents) if os.path.lexists(own))
+    for match in _glob(start, path.relative_to(start).parts):
+        yield from (own for own in _walk(match, set()) if not own.is_dir())
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Follows links, leaves out what is hidden, and fails on a folder that it cannot read."""
-    if folder.resolve() in seen or ((folder / "run.json").exists() and (folder / "work").is_dir()):
-        return
-    seen.add(folder.resolve())
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry.path), seen)
-        else:
-            yield Path(entry.path)
+def _glob(start: Path, parts: tuple[str, ...]) -> Iterator[Path]:
+    """As glob.glob, which follows looping links for ever and passes over broken ones."""
+    if parts in ((), ("**",)) or not start.exists():
+        yield start
+    elif parts[0] == "**":
+        for folder in filter(Path.is_dir, _walk(start, set())):
+            yield from _glob(folder, parts[1:])
+    elif start.is_dir():
+        names = [name for name in os.listdir(start) if name[0] != "." or parts[0][0] == "."]
+        matching = {name for name in names if name == parts[0] or fnmatchcase(name, parts[0])}
+        if others := [name for name in names if name not in matching and fnmatchcase(name.lower(), parts[0].lower())]:
+            log.warning(
+                "%s is left out, since '%s' matches it only in another letter case", start / others[0], parts[0]
+            )
+        for name in sorted(matching):
+            yield from _glob(start / name, parts[1:])
+
+
+def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """It and all below it. Follows links, leaves out what is hidden, and fails on a folder that it cannot read."""
+    if not path.is_dir():
+        yield path
+    elif path.resolve() not in seen and not ((path / "run.json").exists() and (path / "work").is_dir()):
+        seen.add(path.resolve())
+        yield path
+        for name in sorted(os.listdir(path)):
+            if name[0] != "." and name not in _LEFTOVERS:
+                yield from _walk(path / name, seen)
+
+
+def _warn_of_twins(paths: list[Path]) -> None:
+    by_stem: dict[Path, Path] = {}
+    for path in paths:
+        stem = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+        if (twin := by_stem.setdefault(stem, path)) != path:
+            log.warning("both %s and %s are read; if one is a copy, its documents are doubled", twin, path.name)
 
 
 def _is_data(path: Path) -> bool:

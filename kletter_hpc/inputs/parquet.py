@@ -7,16 +7,25 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_BATCH_ROWS = 128
+_BATCH_ROWS, _BATCH_BYTES = 128, 8 << 20
 
 
 def read_parquet(path: Path) -> Iterator[tuple[float, list[dict[str, Any] | Exception]]]:
     """Batches of rows, each with the share of the file read. A row that cannot be decoded is its error."""
-    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True) as file:
+    # Spark's times reach the year 9999, which nanoseconds do not.
+    options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
+    with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, **options) as file:
         done = 0
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        for batch in _batches(file):
             done += len(batch)
             yield done / file.metadata.num_rows, _rows(batch)
+
+
+def _batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        yield from file.iter_batches(max(1, min(rows, _BATCH_ROWS)), [number], use_threads=False)
 
 
 def _rows(batch: pa.RecordBatch) -> list[dict[str, Any] | Exception]:

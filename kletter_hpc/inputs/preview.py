@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kletter_hpc.config.schema import InputConfig
 from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.files import other_kind
 from kletter_hpc.inputs.readers import FileReader
 from kletter_hpc.inputs.rows import RowParser, field_names, locate
 from kletter_hpc.store.frozen import InputFile
@@ -34,7 +35,7 @@ def preview(config: InputConfig, root: Path, inputs: list[InputFile], detokenize
                 unseen = {key: name for key, name in unseen.items() if not locate(fields, name)}
             row = parser.parse(number, fields)
             has_text |= row.reason is None
-            first_bad = first_bad or f"{file.name}: {row.reason}: {row.detail}"
+            first_bad = first_bad or f"{file.name}: {other_kind(row) or f'{row.reason}: {row.detail}'}"
             if has_text and not unseen:
                 return
         if rows == _PREVIEW_ROWS:
@@ -42,9 +43,11 @@ def preview(config: InputConfig, root: Path, inputs: list[InputFile], detokenize
     if not rows:
         raise KletterError(f"the input files under {root} hold no rows")
     if not present:
-        raise KletterError(f"the input is not one JSON object per line in UTF-8 ({first_bad})")
+        raise KletterError(f"the input is neither usable Parquet nor one JSON object per line in UTF-8 ({first_bad})")
     key, name = next(iter(unseen.items())) if has_text else ("text_field", config.text_field)
     raise KletterError(
-        f"input.{key}: none of the first {rows} rows has a usable '{name}'; "
+        f"input.{key}: none of the first {rows} rows has a usable {name!r}"
+        + f" ({first_bad})" * (not has_text and str(name) in present)
+        + "; "
         f"the fields are {', '.join(islice(present, 60))}"
     )

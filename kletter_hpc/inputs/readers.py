@@ -10,6 +10,7 @@ import json
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,19 +18,23 @@ import zstandard
 from pydantic_core import from_json
 
 from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.streams import open_streams
 from kletter_hpc.store.files import sha256
 from kletter_hpc.store.zstd import open_zstd
 
 FORMATS = ".jsonl, .ndjson or .json (plain, .gz, .zst, .zstd, .bz2, .xz) or .parquet files"
-_DECOMPRESS: dict[str, Callable[[BinaryIO], Any]] = {
+COMPRESSIONS: dict[str, Callable[[BinaryIO], Any]] = {
     ".gz": gzip.open,
     ".zst": open_zstd,
     ".zstd": open_zstd,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
+    ".bz2": partial(open_streams, decompressor=bz2.BZ2Decompressor),
+    ".xz": partial(open_streams, decompressor=lzma.LZMADecompressor),
 }
 _PARQUET = (".parquet", ".pq")
+_NOT_JSON = (".tar", ".txt", ".csv", ".tsv", ".md", ".log", ".html", ".xml", ".warc", ".wet", ".arrow")
 EXCERPT = 1000
+# The parser stops at 200, and a record puts its source's fields further down.
+_DEEPEST = 190
 
 
 class BadRow(NamedTuple):
@@ -40,8 +45,8 @@ class BadRow(NamedTuple):
 
 def is_readable(path: Path) -> bool:
     suffix = path.suffix.lower()
-    if suffix in _DECOMPRESS:
-        return Path(path.stem).suffix.lower() not in (".tar", ".txt", ".csv", ".tsv")
+    if suffix in COMPRESSIONS:
+        return Path(path.stem).suffix.lower() not in _NOT_JSON
     return suffix in (".jsonl", ".ndjson", ".json", *_PARQUET)
 
 
@@ -60,7 +65,9 @@ class FileReader:
         except (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
             if isinstance(error, OSError) and error.strerror:
                 raise KletterError(f"cannot read {self.path}: {error.strerror}") from None
-            raise KletterError(f"{self.path} is truncated or damaged ({error}); replace it and run again") from None
+            raise KletterError(
+                f"{self.path} is truncated or damaged, or not what its suffix says ({error}); mend it and run again"
+            ) from None
 
     def _parquet(self) -> Iterator[dict[str, Any] | BadRow]:
         from kletter_hpc.inputs.parquet import read_parquet
@@ -75,7 +82,7 @@ class FileReader:
         with self.path.open("rb", buffering=0) as file:
             hashed = _Hashing(file)
             stream: BinaryIO = io.BufferedReader(hashed, 1 << 20)
-            if decompress := _DECOMPRESS.get(self.path.suffix.lower()):
+            if decompress := COMPRESSIONS.get(self.path.suffix.lower()):
                 if not self.path.stat().st_size:
                     raise EOFError("even an empty compressed file has a header")
                 stream = decompress(stream)
@@ -86,7 +93,7 @@ class FileReader:
                     while line and not line.endswith(b"\n"):
                         line = stream.readline(1 << 20)
                 elif line := line.removeprefix(codecs.BOM_UTF8).strip():
-                    yield _parse(line)
+                    yield _shallow(line, _parse(line))
             while hashed.read(1 << 20):  # a decompressor may leave padding unread
                 pass
             self.sha256 = hashed.digest.hexdigest()
@@ -94,6 +101,17 @@ class FileReader:
 
 def too_large(start: str) -> BadRow:
     return BadRow("too_large", "the row is larger than input.max_row_mb; only its start is kept here", start)
+
+
+def _shallow(line: bytes, row: dict[str, Any] | BadRow) -> dict[str, Any] | BadRow:
+    if isinstance(row, BadRow) or line.count(b"[") + line.count(b"{") <= _DEEPEST:
+        return row
+    level: list[Any] = [row]
+    for _ in range(_DEEPEST):
+        values = (value for own in level for value in (own.values() if isinstance(own, dict) else own))
+        if not (level := [value for value in values if isinstance(value, dict | list)]):
+            return row
+    return BadRow("malformed_json", f"it is nested more than {_DEEPEST} levels deep", line.decode())
 
 
 def _parse(line: bytes) -> dict[str, Any] | BadRow:

@@ -1,13 +1,15 @@
 """Picking the text, id, cluster and metadata out of a source row."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from kletter_hpc.config.schema import InputConfig
 from kletter_hpc.inputs.readers import EXCERPT, BadRow, too_large
@@ -41,6 +43,7 @@ class RowParser:
 
     def __init__(self, config: InputConfig, path: Path, name: str, detokenizer: Callable[[], Tokenizer]) -> None:
         self._config, self._name, self._detokenizer = config, name, detokenizer
+        self._text_fields = [config.text_field] if isinstance(config.text_field, str) else config.text_field
         self.folder_cluster = _folder_value(path.parent.parts, config.cluster_field)
 
     def parse(self, number: int, fields: dict[str, Any] | BadRow) -> Row:
@@ -54,23 +57,27 @@ class RowParser:
 
     def _fill(self, row: Row, fields: dict[str, Any]) -> str | BadRow:
         config = self._config
-        where = locate(fields, config.text_field)
+        places = [found for name in self._text_fields if (found := locate(fields, name))]
+        where = next((place for place in places if place[0][place[1]] is not None), places[0] if places else None)
         if where is None and config.text_field == "text" and fields.keys() == _CLIMBMIX:
             where = fields, "tokens"
-        text = self._text(where[0].pop(where[1])) if where else None
-        if (found := locate(fields, config.cluster_field)) and found[0][found[1]] is not None:
-            row.cluster = _json(found[0][found[1]])
-        if (found := locate(fields, config.id_field)) and found[0][found[1]] is not None:
-            row.id = _json(found[0][found[1]])
+        text = self._text(where[0].pop(where[1]), where[1]) if where else None
+        if (found := locate(fields, config.cluster_field)) and (cluster := _name(found)) is not None:
+            # pandas stores a column of integers as fractions if one is missing.
+            row.cluster = _json(int(cluster) if isinstance(cluster, float) and cluster.is_integer() else cluster)
+        if (found := locate(fields, config.id_field)) and (id := _name(found)) is not None:
+            row.id = _json(id)
             fields.pop(config.id_field, None)  # a nested id stays: its object is metadata
         row.metadata = _json(fields)
+        if len(row.metadata) > config.max_row_mb << 20:
+            row.metadata, start = "{}", row.metadata[:EXCERPT]
+            return too_large(start)
         if text is None:
-            detail = f"no field '{config.text_field}'; the fields are {', '.join(field_names(fields))}"
+            detail = f"no field {config.text_field!r}; the fields are {', '.join(field_names(fields))}"
             return BadRow("missing_text", _mended(detail[:EXCERPT]), row.metadata)
         return text
 
-    def _text(self, value: object) -> str | BadRow:
-        field = self._config.text_field
+    def _text(self, value: object, field: str) -> str | BadRow:
         if isinstance(value, list) and set(map(type, value)) == {int}:
             if min(value) < 0 or max(value) >= self._detokenizer().size:
                 return BadRow("bad_token_ids", f"not ids of {self._config.detokenizer}", _json(value))
@@ -79,12 +86,22 @@ class RowParser:
             try:
                 value = (value if isinstance(value, bytes) else value.encode(errors="surrogatepass")).decode()
             except UnicodeDecodeError as error:
-                return BadRow("invalid_utf8", str(error), error.object.decode(errors="backslashreplace"))
+                cause = str(error) if isinstance(value, bytes) else "the text has half a character (a lone surrogate)"
+                return BadRow("invalid_utf8", cause, error.object.decode(errors="backslashreplace"))
         if not isinstance(value, str):
             return BadRow("missing_text", f"the field '{field}' holds no text", _json(value))
         if len(value) > self._config.max_row_mb << 20:
             return too_large(value[:EXCERPT])
         return value if value.strip() else BadRow("empty_text", f"the field '{field}' is blank", value)
+
+
+def _name(where: Location) -> object:
+    """An id or a cluster. NaN is how tables say that there is none."""
+    value = where[0][where[1]]
+    if isinstance(value, bytes):
+        with contextlib.suppress(UnicodeDecodeError):
+            return text if (text := value.decode()).isprintable() else value
+    return None if value != value else value
 
 
 def _json(value: object) -> str:
@@ -95,8 +112,15 @@ def _json(value: object) -> str:
         return _json(json.loads(_mended(json.dumps(value, ensure_ascii=False))))
 
 
-def mended(row: dict[str, Any]) -> dict[str, Any]:
-    return {key: _mended(value) if isinstance(value, str) else value for key, value in row.items()}
+def plain(row: dict[str, Any]) -> dict[str, Any]:
+    """With nothing but what JSON has, as a corpus's metadata would be."""
+
+    def convert(value: object) -> object:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return float(value) if isinstance(value, Decimal) else value
+
+    return from_json(_json({key: convert(value) for key, value in row.items()}))
 
 
 def _mended(text: str) -> str:
@@ -105,6 +129,6 @@ def _mended(text: str) -> str:
 
 def _folder_value(folders: Iterable[str], field: str) -> int | str | None:
     values = [unquote(folder[len(field) + 1 :]) for folder in folders if folder.startswith(f"{field}=")]
-    if not values:
+    if not values or values[-1] == "__HIVE_DEFAULT_PARTITION__":
         return None
     return int(values[-1]) if re.fullmatch(r"-?[0-9]+", values[-1]) else values[-1]

@@ -1,7 +1,6 @@
 """Training and using a proxy apart from any run."""
 
 import logging
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +14,8 @@ from kletter_hpc.text.signals import pair_signals
 
 log = logging.getLogger(__name__)
 
+_LARGEST_SCORE = 1e9
+
 Row = dict[str, Any] | str
 """A string stands for a row that could not be read, and says why."""
 
@@ -26,9 +27,9 @@ def labels_of(rows: Iterable[Row], paired: bool) -> Iterator[Label]:
             raise KletterError(f"row {number} of the labels cannot be used: {pair}")
         source, text = pair
         score = row.get("score")
-        if isinstance(score, bool) or not isinstance(score, int | float) or not math.isfinite(score):
+        if isinstance(score, bool) or not isinstance(score, int | float) or not abs(score) < _LARGEST_SCORE:
             problem = (
-                f"is {'NaN' if score != score else repr(score)}"
+                f"is {'missing or NaN' if score != score or score is None else repr(score)[:30]}"
                 if "score" in row
                 else f"is missing from {', '.join(row)}"
             )
@@ -36,9 +37,10 @@ def labels_of(rows: Iterable[Row], paired: bool) -> Iterator[Label]:
         if not text.strip():
             empty.append(number)
             continue
+        group = row.get("group")
         ties = [
             hash64((source or text).strip()),
-            *([] if row.get("group") is None else [hash64("group", row["group"])]),
+            *([] if group is None or group != group else [hash64("group", group)]),
         ]
         slices = {
             key: as_text(row[name]) for key, name in (("cluster", "cluster_id"), ("bucket", "bucket")) if name in row

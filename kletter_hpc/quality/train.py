@@ -128,8 +128,8 @@ def _extract(labels: Iterable[Label], extractor: Extractor) -> tuple[_Data, list
     groups = _groups(kept)
     if len(kept) < FEWEST_LABELS or groups.max() + 1 < _FEWEST_GROUPS:
         raise Hopeless(
-            f"the pilot is too small: a proxy needs {FEWEST_LABELS} scored documents with {_FEWEST_GROUPS} different "
-            f"sources or groups, and there are {len(kept)} with {len(set(groups))}"
+            f"the pilot is too small, or the labels too few: a proxy needs {FEWEST_LABELS} scored documents "
+            f"with {_FEWEST_GROUPS} different sources or groups, and there are {len(kept)} with {len(set(groups))}"
         )
     scores = np.array([label.score for label in kept])
     if scores.std() < 1e-6:

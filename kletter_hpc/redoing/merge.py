@@ -63,7 +63,8 @@ def merge(attempt: Attempt) -> None:
                 attempt.beat.units_done += 1
                 attempt.check_stop()
             if replaced or not before.models:
-                return writer.commit()
+                again = read_shard_manifests(run, "translate").values()
+                return writer.commit(name for manifest in (before, *again) for name in manifest.splitters)
         attempt.discard_drafts()
     return _link(attempt, before)
 

@@ -39,6 +39,7 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
         },
         "tokens": sum(manifest.tokens for manifest in manifests.values()),
         "models": _models(run),
+        "splitters": sorted({name for manifest in manifests.values() for name in manifest.splitters}),
         "wasted_tokens": sum(manifest.wasted_tokens for manifest in manifests.values()),
     }
     proxy, plan = read_proxy_description(run), read_plan(run)

@@ -47,6 +47,8 @@ class Heartbeat(Record):
     hopeless: bool = False
     """Another attempt would fail in the same way."""
     signals: list[str] = Field(default=[])
+    splitter: str | None = None
+    """The library that finds sentences on its node."""
     # The task as a whole, earlier attempts included. Units are bytes or source tokens.
     units: int = 0
     units_done: int = 0

@@ -93,8 +93,9 @@ class RunFolder:
         return self.settings.models
 
     def freeze(self, settings: Settings) -> None:
-        files.replace(self.frozen_path, settings.encode())
-        self.settings = settings
+        files.replace(self.frozen_path, content := settings.encode())
+        # As jobs will read them, since a task's name tells 600 from 600.0.
+        self.settings = parse_settings(content, self.frozen_path)
 
     def work(self, stage: str) -> Path:
         return self.path / "work" / stage

@@ -1,6 +1,7 @@
 """Turning a model's name into a pinned local folder, so that tasks need no network."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def resolve(
         if name.startswith(("/", ".", "~")):
             raise KletterError(f"there is no model folder {path}")
         if pinned and pinned.commit and (pinned.name, pinned.revision) == (name, revision):
-            path = pinned.path if pinned.path.is_dir() else _download(name, pinned.commit, weights)
+            path = pinned.path if _is_whole(pinned.path, weights) else _download(name, pinned.commit, weights)
         else:
             path = _download(name, revision, weights)
         commit = path.name
@@ -102,10 +103,30 @@ def _vocabulary_digest(name: str, folder: Path) -> str:
     raise KletterError(f"'{name}' has no tokenizer: none of {', '.join(_VOCABULARIES)} is in {folder}")
 
 
+def _is_whole(folder: Path, weights: bool) -> bool:
+    """Scratch file systems purge old files."""
+    return any(folder.glob("*")) and all(map(Path.exists, folder.iterdir())) and not (weights and _lacking(folder))
+
+
+def _lacking(folder: Path) -> list[str]:
+    """Files of weights that are named and not there, or only as Git LFS pointers."""
+    index = folder / "model.safetensors.index.json"
+    names = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
+
+    def is_there(path: Path) -> bool:
+        return path.exists() and not (path.stat().st_size < 200 and path.read_bytes().startswith(b"version https://"))
+
+    return sorted(
+        name for name in names | {p.name for p in folder.glob("*.safetensors")} if not is_there(folder / name)
+    )
+
+
 def _weights_digest(folder: Path) -> str:
     weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
     if not weights:
         raise KletterError(f"{folder} holds no model weights (*.safetensors or *.bin)")
+    if lacking := _lacking(folder):
+        raise KletterError(f"{folder} lacks {len(lacking)} files of weights, such as {lacking[0]}; download it again")
     templates = ("config.json", "tokenizer_config.json", "chat_template.jinja")
     return sample_digest([*weights, *(folder / name for name in templates if (folder / name).exists())])
 

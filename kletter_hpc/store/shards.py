@@ -46,6 +46,8 @@ class ShardManifest(Manifest):
     warnings: dict[str, int]
     models: dict[str, int] = Field(default={})
     """Translated documents by the model that made them. Empty where the records do not name it."""
+    splitters: list[str] = Field(default=["blingfire"])
+    """The libraries that found its sentences: two, if its attempts ran on different kinds of node."""
 
 
 class ShardStatistics(Record):

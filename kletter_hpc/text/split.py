@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import pairwise
 
 Span = tuple[int, int]
@@ -37,14 +38,33 @@ def sentences(text: str, span: Span) -> list[Span]:
     return cut(text, span, _sentence_starts(text, *span))
 
 
-def _sentence_starts(text: str, start: int, end: int) -> Iterator[int]:
-    import blingfire
+@cache
+def splitter() -> str:
+    """blingfire installs anywhere, but has binaries for x86-64 alone."""
+    try:
+        import blingfire  # noqa: F401
+    except (ImportError, OSError):
+        return "sentencex"
+    return "blingfire"
 
+
+def _sentence_starts(text: str, start: int, end: int) -> Iterator[int]:
     while start < end:
         window = text[start : min(end, start + _WINDOW)].replace("\0", " ")
-        found = blingfire.text_to_sentences_and_offsets(window)[1][1:] if window.strip() else []
-        yield from (start + offset for offset, _ in found)
+        found = _offsets(window)[1:] if window.strip() else []
+        yield from (start + offset for offset in found)
         if start + _WINDOW >= end:
             return
         # The window's last sentence may go on, so the next window begins with it.
-        start += found[-1][0] if found else _WINDOW
+        start += found[-1] if found else _WINDOW
+
+
+def _offsets(text: str) -> list[int]:
+    if splitter() == "blingfire":
+        import blingfire
+
+        return [start for start, _ in blingfire.text_to_sentences_and_offsets(text)[1]]
+    import sentencex
+
+    plain = re.sub(r"\s", " ", text)  # it panics on some wide spaces
+    return [sentence["start_index"] for sentence in sentencex.get_sentence_boundaries("en", plain)]

@@ -50,9 +50,10 @@ class Tokenizer(Counter):
     def __init__(self, folder: Path) -> None:
         self._file = folder / "tokenizer.json"
         spec = json.loads(self._file.read_bytes())
-        self.control_strings: list[str] = [token["content"] for token in spec.get("added_tokens", [])]
+        added = spec.get("added_tokens", [])
         # Splitting special tokens is not enough: <think> is an added token that is not special.
-        self._plain = _build(spec | {"added_tokens": []})
+        self.control_strings: list[str] = [t["content"] for t in added if t["special"] or t["content"][:1] in "<["]
+        self._plain = _build(spec | {"added_tokens": _ordinary(added, set(self.control_strings), spec["model"])})
         self._encode_batch = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
 
     @cached_property
@@ -120,6 +121,14 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 def load_counter(folder: Path) -> Counter:
     return load_tokenizer(folder) if (folder / "tokenizer.json").exists() else SentencePiece(source_spm(folder))
+
+
+def _ordinary(added: list[dict[str, Any]], control: set[str], model: dict[str, Any]) -> list[dict[str, Any]]:
+    """Such as GPT-NeoX's runs of spaces. Ids follow from the order, so control tokens stay as what no text holds."""
+    if all(token["content"] in control for token in added):
+        return []
+    kept = (token for token in added if token["content"] not in control or token["id"] >= len(model["vocab"]))
+    return [t | {"content": f"\0\ue000{t['id']}\ue000\0"} if t["content"] in control else t for t in kept]
 
 
 def _build(spec: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from kletter_hpc.parallel import batched
-from kletter_hpc.store.attempts import Attempt
+from kletter_hpc.store.attempts import Attempt, read_heartbeats
 from kletter_hpc.store.parts import Row
 from kletter_hpc.store.shards import Index, ShardReader
 from kletter_hpc.text import tokens
@@ -20,7 +20,9 @@ def commit_shard(attempt: Attempt, index: Index, reader: ShardReader, ledger: Le
         for row, entries, record in _records(attempt, reader, ledger, counter):
             writer.statistics.add_retries(row, entries)
             writer.add(row, record, signals_of(entries))
-        writer.commit()
+        writer.commit(
+            beat.splitter for beat in read_heartbeats(attempt.run, "translate", attempt.task) if beat.splitter
+        )
 
 
 def signals_of(entries: list[Entry]) -> list[int]:

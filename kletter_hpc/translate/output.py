@@ -1,6 +1,7 @@
 """Writing a shard's records with what later stages need of them, and committing it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -48,7 +49,7 @@ class ShardWriter(ExitStack):
             candidate = Sampled(draw=draw, rate=rate, cluster=row.cluster, source=row.text, signals=signals, **own)
             self._files["candidates"].write(candidate.model_dump_json().encode() + b"\n")
 
-    def commit(self) -> None:
+    def commit(self, splitters: Iterable[str]) -> None:
         self.close()
         attempt, run, statistics = self._attempt, self._attempt.run, self.statistics
         counted = statistics.record()
@@ -72,6 +73,7 @@ class ShardWriter(ExitStack):
             retries=statistics.totals("retries"),
             warnings=statistics.totals("warnings"),
             models=self._models,
+            splitters=sorted(set(splitters)),
         )
         commit(attempt, manifest)
 

@@ -1,15 +1,38 @@
 """Prompt files: TOML with a list of messages, each a Jinja template."""
 
+import re
 import tomllib
 from typing import NamedTuple
 
 from jinja2 import StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
+from pydantic import ValidationError, field_validator
 
 from kletter_hpc.config import Config
+from kletter_hpc.config.table import Table, describe
 from kletter_hpc.engines.base import Message
 from kletter_hpc.errors import KletterError
 from kletter_hpc.resources import TEMPLATES
+
+_VARIABLES = ("source_language", "target_language", "text", "previous_translation", "previous_source")
+
+
+class _PromptMessage(Table):
+    role: str
+    content: str
+
+    @field_validator("content")
+    @classmethod
+    def _as_meant(cls, content: str) -> str:
+        if single := re.search(rf"(?<!\{{)\{{ *({'|'.join(_VARIABLES)}) *\}}", content):
+            raise ValueError(f"{single[0]} would be sent as it stands; write {{{{ {single[1]} }}}}")
+        if re.search(r"[\f\x08]", content):
+            raise ValueError("TOML has read a backslash as an escape; put the text between ''' instead")
+        return content
+
+
+class _PromptFile(Table):
+    messages: list[_PromptMessage]
 
 
 class Context(NamedTuple):
@@ -36,11 +59,17 @@ class Prompt:
         jinja.globals = {"source_language": source_language, "target_language": target_language}
         marker = "\ue000"
         try:
-            messages = tomllib.loads(content)["messages"]
-            self._templates = [(each["role"], jinja.from_string(each["content"])) for each in messages]
+            messages = _PromptFile.model_validate(tomllib.loads(content)).messages
+            self._templates = [(each.role.lower(), jinja.from_string(each.content)) for each in messages]
             lasts = [self.render(marker, context)[-1] for context in (Context(), Context("a"), Context("", "a"))]
-        except (tomllib.TOMLDecodeError, TemplateError, LookupError, TypeError) as error:
-            raise KletterError(f"translate.prompt needs [[messages]] with role and content ({error!r})") from None
+        except tomllib.TOMLDecodeError as error:
+            raise KletterError(f"translate.prompt: its file is not TOML ({error})") from None
+        except ValidationError as error:
+            raise KletterError(
+                f"translate.prompt needs [[messages]] with role and content: {describe(error)}"
+            ) from None
+        except (TemplateError, IndexError) as error:
+            raise KletterError(f"translate.prompt: {error}; the variables are {', '.join(_VARIABLES)}") from None
         if any(last.role != "user" or not last.content.endswith(marker) for last in lasts):
             raise KletterError("translate.prompt: the last message must be the user's, and end with {{ text }}")
 

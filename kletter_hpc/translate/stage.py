@@ -14,6 +14,7 @@ from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.store.shards import ShardReader, read_index
 from kletter_hpc.store.stage import Stage, Worker
+from kletter_hpc.text.split import splitter
 from kletter_hpc.text.tokens import load_counter
 from kletter_hpc.translate.assemble import commit_shard
 from kletter_hpc.translate.ledger import Ledger
@@ -41,6 +42,8 @@ def translate_worker(run: RunFolder, start: Callable[[Frozen], Engine] = start_e
 
     def do_shard(attempt: Attempt) -> None:
         identity.refuse_changes(run, run.frozen)
+        attempt.beat.splitter = splitter()
+        attempt.write_beat()
         shard = index.shards[attempt.task]
         reader = ShardReader(run, shard)
         with closing(Ledger(attempt, shard.rows)) as ledger:

@@ -151,7 +151,7 @@ def _config_text(config: Config, name: str) -> str:
             own.slurm.translate.max_parallel = shared.max_parallel and math.ceil(shared.max_parallel / ratio)
             own.slurm.translate.cpus = shared.cpus and math.ceil(shared.cpus * ratio)
     own.run.dir = config.tune.dir or own.run.dir
-    tables = own.tables() | {"folder": str(config.folder)}
+    tables = own.tables()
     if config.redo:
         tables["redo"] = config.redo.model_dump(mode="json", exclude_defaults=True)
     return f"# The candidate '{name}'. `kletter tune` rewrites this file, so edit a copy.\n\n{tomli_w.dumps(tables)}"

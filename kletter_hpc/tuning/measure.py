@@ -104,7 +104,7 @@ def main(folder: str, sample: str, seconds: str, documents: str, first_gpu: str)
     run = RunFolder(Path(folder))
     try:
         if run.config.engine.kind == "vllm":
-            isolate_engine(run.config.engine, int(first_gpu))
+            isolate_engine(run.frozen, int(first_gpu))
         asyncio.run(measure(run, list(read_rows(Path(sample))), float(seconds), int(documents)))
     except OSError as error:
         print(explain(error), file=sys.stderr)

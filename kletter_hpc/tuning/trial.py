@@ -32,7 +32,7 @@ def try_candidate(attempt: Attempt) -> None:
     candidate = run.frozen.candidates[planned({task: name for name, task in trial_tasks(run).items()}, attempt)]
     assert isinstance(candidate, Frozen)
     place, each = attempt.beat.place, candidate.config.engine.gpus
-    place.gpus = place.gpus or each
+    place.gpus = place.gpus or run.config.trial_gpus
     engines = max(1, place.gpus // each) if each else 1
     trial = Trial(attempt=attempt.id, gpus=engines * each, engines=engines)
     folders = [attempt.folder / f"engine{number}" for number in range(engines)]

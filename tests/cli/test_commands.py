@@ -9,7 +9,7 @@ import pytest
 
 import kletter_hpc
 from docs.configuration import page
-from kletter_hpc import load_config
+from kletter_hpc.config.load import load_any
 from kletter_hpc.resources import TEMPLATES
 from tests.doubles.endpoint import slow
 from tests.doubles.text import documents
@@ -35,7 +35,7 @@ def test_the_demo_runs_twice_and_says_that_its_model_is_a_toy(tmp_path):
 @pytest.mark.parametrize("name", [path.stem for path in TEMPLATES.glob("*.toml")])
 def test_init_writes_a_config_and_overwrites_none(tmp_path, name):
     assert kletter("init", name, cwd=tmp_path).returncode == 0
-    assert load_config(tmp_path / f"{name}.toml").run_dir == tmp_path / "out"
+    assert load_any(tmp_path / f"{name}.toml").run_dir == tmp_path / "out"
     assert "exists" in kletter("init", name, cwd=tmp_path).stderr
     assert name in kletter("init", "--help", cwd=tmp_path).stdout
 

@@ -6,14 +6,15 @@ import time
 from datetime import datetime
 
 import pytest
-from kletter_hpc.cluster.node import isolate_engine
 
+from kletter_hpc.cluster.caches import share_caches
 from kletter_hpc.cluster.survey import gives_up
+from kletter_hpc.engines.node import isolate_engine
 from kletter_hpc.store.attempts import Attempt, Heartbeat, Place
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.usage import AttemptUsage, add_up
 from tests.doubles.text import documents
-from tests.support import Project, wait_until
+from tests.support import Project, require_extra, wait_until
 
 
 def attempt(node, tokens, start=0.0, **parts):
@@ -47,20 +48,24 @@ def test_only_fruitless_attempts_that_were_not_preempted_count():
 
 
 def test_engines_on_one_node_get_their_own_ports_and_caches(tmp_path, tokenizer_folder, monkeypatch):
+    require_extra("vllm", "vllm")
     project = Project(tmp_path / "project", "http://127.0.0.1:1/v1", tokenizer_folder)
     project.write(documents(1))
     project.run(until="index")
 
-    def environment(node, gpus):
+    def environment(node, first_gpu):
         (tmp_path / node).mkdir(exist_ok=True)
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path / node))
-        monkeypatch.setattr(os, "environ", {"SLURM_STEP_GPUS": gpus})
-        isolate_engine(own := Attempt(RunFolder(project.out), "translate", "0", Place(), threading.Event()))
+        monkeypatch.setattr(os, "environ", {})
+        own = Attempt(RunFolder(project.out), "translate", "0", Place(), threading.Event())
+        share_caches(own, isolate_engine(own.run.frozen, first_gpu))
         return own, os.environ
 
-    (task, first), (_, second) = environment("n1", "0,1,2,3"), environment("n1", "4,5,6,7")
+    (task, first), (_, second) = environment("n1", 0), environment("n1", 4)
     assert "VLLM_PORT" in first and all(first[name] != second[name] for name in first)
     os.makedirs(first["TRITON_CACHE_DIR"] + "/kernel")
     task.beat.ready = time.time()
-    wait_until((project.out / "compile-cache" / "gpu0").exists)
-    assert os.listdir(environment("n2", "0,1,2,3")[1]["TRITON_CACHE_DIR"]) == ["kernel"]
+    wait_until(lambda: list(project.out.glob("compile-cache/gpu0-*")))
+    assert os.listdir(environment("n2", 0)[1]["TRITON_CACHE_DIR"]) == ["kernel"]
+    project.set(engine={"args": {"max_num_seqs": 8}}).run(until="index")
+    assert not os.path.exists(environment("n2", 0)[1]["TRITON_CACHE_DIR"])

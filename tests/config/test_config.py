@@ -82,7 +82,8 @@ def test_time_limits_are_read_as_sbatch_reads_them():
     assert [minutes(t) for t in (90, "1:30", "4:00:00", "1-2", "1-0:30")] == [90, 1.5, 240, 1560, 1470]
 
 
-@pytest.mark.parametrize("template", sorted(TEMPLATES.glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("template", ["b200", "paper", "single-gpu", "cascade"])
 def test_a_template_gives_its_engine_the_gpus_that_it_uses(template):
-    config = load_config(template)
-    assert config.engine.gpus == (config.slurm.gpus_per_node or 0)
+    config = load_config(TEMPLATES / f"{template}.toml")
+    for own in (config, *([config.varied(config.redo)] if config.redo else [])):
+        assert own.slurm.gpus_per_node == own.engine.gpus

@@ -157,5 +157,7 @@ def test_a_wrong_field_fails_at_once_and_lists_the_fields(project, key):
 @pytest.mark.parametrize("content", [PLAIN.decode().encode("utf-16"), json.dumps(DOCS, indent=1).encode()])
 def test_a_file_that_is_not_json_lines_is_named(project, content):
     project.write(content)
-    with pytest.raises(KletterError, match=r"not one JSON object per line in UTF-8 \(a.jsonl"):
+    with pytest.raises(
+        KletterError, match=r"one JSON object per line in UTF-8 \(a.jsonl: it is (in UTF-16|one JSON array)"
+    ):
         project.run()

@@ -1,4 +1,6 @@
+import json
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 from kletter_hpc.text import split
 from kletter_hpc.text.chunks import pack, tail
+from kletter_hpc.text.tokens import Tokenizer
 from tests.doubles.text import english
 
 awkward = st.lists(
@@ -71,3 +74,29 @@ def test_a_tail_ends_its_text(tokenizer, text, limit):
 def test_a_long_text_is_counted_exactly(tokenizer):
     text = english(250_000)
     assert tokenizer.count_each(["", text, "a"]) == [0, len(tokenizer.encode(text)), 1]
+
+
+@given(st.text(st.sampled_from(list("ab J.!?\"'()é😀。\u2028\u00a0\u3000\t\0")), max_size=60))
+def test_without_blingfire_only_blanks_lie_between_sentences(text):
+    with patch.object(split, "splitter", lambda: "sentencex"):
+        spans = split.sentences(text, (0, len(text)))
+    assert "".join("".join(text[a:b] for a, b in spans).split()) == "".join(text.split())
+
+
+def test_a_node_whose_blingfire_does_not_load_splits_sentences_and_says_with_what(project, endpoint):
+    (project.folder / "blingfire.py").write_text("raise OSError('cannot open shared object file')")
+    sentences = [f"Dr. Smith walks to school number {i} with the children." for i in range(12)]
+    project.set(translate={"chunk_tokens": 20}).write([{"text": " ".join(sentences)}])
+    project.env["PYTHONPATH"] = str(project.folder)
+    assert project.cli("run").returncode == 0
+    assert [call.text for call in endpoint.document_calls] == sentences
+    assert "found by sentencex" in (project.out / "report" / "index.html").read_text()
+
+
+def test_added_tokens_that_are_ordinary_text_keep_their_ids(tmp_path, tokenizer_folder):
+    spec = json.loads((tokenizer_folder / "tokenizer.json").read_text())
+    size, plain = len(spec["model"]["vocab"]), spec["added_tokens"][0] | {"special": False}
+    spec["added_tokens"] += [plain | {"id": size + i, "content": text} for i, text in enumerate(["<think>", "\t \t"])]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    ids = Tokenizer(tmp_path).encode("a\t \tb<think><|im_end|>")
+    assert size + 1 in ids and size not in ids and min(ids) > 16

@@ -1,0 +1,58 @@
+"""Values that are valid TOML of the right type, and yet most likely not what their writer meant."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+
+from kletter_hpc.config.site import SiteConfig
+
+_PATH_KEYS = ("dir", "paths", "logs", "parent", "run", "python", "prompt", "include_path", "ablation")
+_NOT_A_PATH = {
+    r"\$[{A-Za-z]": "variables are not expanded in a path; write it out, or begin it with ~",
+    r"^[a-z0-9]+://": "only the file system is read and written; download or mount it",
+    r"[\\\x00-\x1f]": "write a path with /, not with \\",
+    r"\{[^{}]*,[^{}]*\}": "braces are not expanded; give a list of paths",
+}
+_COUNT = re.compile(r"max_num_seqs|max_num_batched_tokens|(tensor|data|pipeline)_parallel_size")
+
+
+class Dotted(float):
+    """Written as in 100.000, which may be a hundred thousand."""
+
+
+def parse_float(text: str) -> float:
+    return Dotted(text) if re.fullmatch(r"\d{1,3}\.000", text) else float(text)
+
+
+def mistakes(config: SiteConfig, written: dict[str, Any]) -> Iterator[str]:
+    """Each with its key."""
+    for key, value, read in _values(written, config, ""):
+        name = key.rpartition(".")[2]
+        if type(read) is int and (
+            isinstance(value, bool | Dotted) or re.fullmatch(r"\d+\.0+", value if isinstance(value, str) else "")
+        ):
+            yield f"{key}: give a whole number, with _ between the thousands, as in 100_000"
+        if ".args." in key and _COUNT.fullmatch(name) and (type(value) is not int or value < 1):
+            yield f"{key}: give a whole number without quotes"
+        if ".args." in key and hasattr(value, "isoformat"):
+            yield f"{key}: put a date or a time in quotes"
+        if ".sbatch." in key and name.lstrip("-") in ("clusters", "cluster"):
+            yield f"{key}: only sbatch would go to that cluster; export SLURM_CLUSTERS before you submit"
+        if name in _PATH_KEYS and isinstance(value, str) and ".args." not in key:
+            is_there = "\0" not in value and config.path(re.split(r"[*?]", value)[0]).exists()
+            yield from (f"{key}: {hint}" for odd, hint in _NOT_A_PATH.items() if re.search(odd, value) and not is_there)
+
+
+def _values(written: Any, read: Any, key: str) -> Iterator[tuple[str, Any, Any]]:
+    """Each value as written, and as validated."""
+    if isinstance(written, dict):
+        own = dict(read) if isinstance(read, BaseModel | dict) else {}
+        for name, value in written.items():
+            yield from _values(value, own.get(name), f"{key}.{name}".lstrip("."))
+    elif isinstance(written, list) and isinstance(read, list):
+        for value, validated in zip(written, read, strict=True):
+            yield from _values(value, validated, key)
+    else:
+        yield key, written, read

@@ -1,0 +1,62 @@
+"""The rows of one input file, and telling a wrong file from bad rows."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from kletter_hpc.config.schema import InputConfig
+from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.readers import FileReader
+from kletter_hpc.inputs.rows import RowParser
+from kletter_hpc.store.parts import Row
+from kletter_hpc.text.tokens import Tokenizer
+
+# So many rows without a single text mean a wrong file: at its end, or before that.
+_FEW_ROWS, _HOPELESS_ROWS = 10, 1000
+# By its first row, in which bytes that are not UTF-8 are escaped.
+_OTHER_KINDS = {
+    r"\[\s*(?:\{|$)": "it is one JSON array",
+    r"\{\s*$": "it is JSON over several lines",
+    r"\\xff\\xfe|\\xfe\\xff|[^\x00]\x00.\x00": "it is in UTF-16",
+    r"\x00": "it begins with zero bytes, as an unfinished download does",
+    r"\{[^\r]*\}\r\s*\{": "its lines end in CR alone",
+    r"version https://git-lfs": "it is a Git LFS pointer; `git lfs pull` fetches the data",
+    r"\x1f\\x8b|\(\\xb5/\\xfd|BZh\d|\\xfd7zXZ|PAR1|PK\x03": "its suffix does not name its format",
+}
+
+
+def other_kind(first: Row) -> str | None:
+    """Why a file that begins with this row is not JSON Lines."""
+    if first.reason not in ("malformed_json", "invalid_utf8", "not_an_object", "too_large"):
+        return None
+    return next((cause for start, cause in _OTHER_KINDS.items() if re.match(start, first.text[:1_000_000])), None)
+
+
+def read_rows(
+    reader: FileReader, config: InputConfig, name: str, detokenizer: Callable[[], Tokenizer]
+) -> Iterator[Row]:
+    parser = RowParser(config, reader.path, name, detokenizer)
+    rows = usable = 0
+    for rows, fields in enumerate(reader, 1):
+        row = parser.parse(rows - 1, fields)
+        usable += row.reason is None
+        if rows == 1:
+            first, kind = row, other_kind(row)
+        if rows == _HOPELESS_ROWS and not usable:
+            raise _wrong_file(reader.path, rows, kind, row)
+        yield row
+    # The last object of an array can pass for a row.
+    if rows and (
+        (kind and usable <= (rows > 2)) or (not usable and rows >= _FEW_ROWS and first.reason != "empty_text")
+    ):
+        raise _wrong_file(reader.path, rows, kind, first)
+
+
+def _wrong_file(path: Path, rows: int, kind: str | None, example: Row) -> KletterError:
+    remedy = "mend the file, or leave it out of input.paths"
+    if kind:
+        return KletterError(f"{path} is not one JSON object per line in UTF-8: {kind}; {remedy}")
+    remedy = "input.text_field takes a list of names; or " * (example.reason == "missing_text") + remedy
+    return KletterError(
+        f"none of the first {rows} rows of {path} can be used ({example.reason}: {example.detail}); {remedy}"
+    )
