@@ -12,7 +12,7 @@ from kletter_hpc.store.commit import settle
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.translate.stage import translate_worker
 from tests.doubles.text import english
-from tests.support import SMOLLM, Project, read_zst
+from tests.support import SMOLLM, Project, read_zst, shared
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def scratch_project(url="http://127.0.0.1:1/v1"):
 
 
 def data(name):
-    return read_zst(SHARED / f"{name}.jsonl.zst")
+    return read_zst(shared(f"{name}.jsonl.zst"))
 
 
 def translate_shard(project, start, stop=None):

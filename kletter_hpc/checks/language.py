@@ -28,8 +28,8 @@ class LanguageCheck:
         """Much of the source's running text stands untranslated. Names, code and citations may."""
         if self._source.code == self._target.code:
             return False
-        left = _count(output.words, self._source_words)
-        if self._source_words and left <= min(8, 0.2 * _count(source.words, self._source_words)):
+        left = output.count(self._source_words)
+        if self._source_words and (not left or left <= min(8, 0.2 * _count(source.words, self._source_words))):
             return False
         phrases = shingles(source.sentence_words, 3)
         if self._source_words:
@@ -45,13 +45,14 @@ class LanguageCheck:
 
     def chatters(self, source: Side, output: Side) -> bool:
         """English sentences that the source does not hold."""
-        if self._target.code == "en" or not self._target.common_words or _count(output.words, self._english_words) < 5:
+        if self._target.code == "en" or not self._target.common_words or output.count(self._english_words) < 5:
             return False
         new = shingles(output.words, 3) - shingles(source.words, 3)
         return sum(_count(list(phrase), self._english_words) >= 2 for phrase in new) >= 3 + len(output.words) // 100
 
     def in_dialect(self, source: Side, output: Side) -> bool:
-        markers = self._target.dialect_words & output.vocabulary - source.vocabulary
+        markers = self._target.dialect_words & output.vocabulary
+        markers -= source.vocabulary if len(markers) >= 2 else set()
         hits = _count(output.words, markers) if len(markers) >= 2 else 0
         return hits >= max(2, 0.04 * len(output.words))
 

@@ -1,8 +1,11 @@
 """Repetition that the source lacks."""
 
 import re
+from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from kletter_hpc.checks.side import Side, shingles, words
 
@@ -38,6 +41,8 @@ def worst_run(sequence: list[str]) -> Run:
 
 def character_run(text: str) -> int:
     """The longest repetition without a space, as in "!!!!" or "enenen"."""
+    if not _may_repeat(text):
+        return 0
     runs = (
         run
         for token in _LONG_TOKEN.findall(text)
@@ -45,6 +50,12 @@ def character_run(text: str) -> int:
         for run in _CHARACTER_RUN.finditer(token)
     )
     return max((len(run[0]) for run in runs), default=0)
+
+
+def _may_repeat(text: str) -> bool:
+    """Whether some one to eight characters may stand six times in a row. Most texts end here."""
+    codes = np.frombuffer(text.encode("latin-1", "replace"), np.uint8)
+    return any(b"\1" * 5 * period in (codes[period:] == codes[:-period]).tobytes() for period in range(1, 9))
 
 
 def _repeated_share(sequence: list[str]) -> float:
@@ -60,7 +71,9 @@ def loops(source: Side, output: Side) -> bool:
     share = _repeated_share(output.words)
     if share * len(output.words) < 3:
         return False
-    if (run := worst_run(output.words)).is_loop and worst_run(source.words).copies < 0.6 * run.copies:
+    triples = zip(output.words, output.words[1:], output.words[2:], strict=False)
+    run = worst_run(output.words) if max(Counter(triples).values()) >= 3 else Run()  # as in every loop
+    if run.is_loop and worst_run(source.words).copies < 0.6 * run.copies:
         # The source's repeats may differ in a word that the translation drops, so it must repeat more overall.
         return share > _repeated_share(source.words) or len(output.words) > 1.3 * len(source.words)
     return share * len(output.words) >= 12 and share > 0.35 and share > _repeated_share(source.words) + 0.3

@@ -8,7 +8,7 @@ from kletter_hpc.checks.side import Side
 from kletter_hpc.text import protect
 
 _MARKUP = re.compile(r"^[ \t]{0,8}(?:(#{1,6}) |(\|).*\|\s*$|([-*+•–]|\d{1,3}[.)]) )", re.MULTILINE)
-_NUMBER = re.compile(r"[0-9]+(?:[.,'\u00a0\u202f ]\d{3}\b)*")
+_NUMBER = re.compile(r"[0-9][0-9]*(?:[.,'\u00a0\u202f ]\d{3}\b)*")
 _SEARCHED = 50
 
 

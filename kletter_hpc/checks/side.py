@@ -4,17 +4,18 @@ import re
 from functools import cached_property
 
 from kletter_hpc.text import protect
+from kletter_hpc.text.words import beyond_ascii, latin_words
 
 # Scripts without spaces count by character.
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff"
-_WORD, _WORD_OR_WIDE = re.compile(r"\w+"), re.compile(rf"[^\W{_WIDE}]+|[{_WIDE}]")
+_WORD_OR_WIDE = re.compile(rf"[^\W{_WIDE}]+|[{_WIDE}]")
 _ANY_WIDE = re.compile("[\u2e80-\ufaff]")
 _CITATION = re.compile(r"\b[A-Z]\.[,) ]|\bpp?\. ?\d|\b(?:doi|ISBN|Retrieved|et al|[Vv]ol)\b|\d\(\d+\)")
 _YEAR = re.compile(r"\b(?:1[89]|20)\d\d\b")
 
 
 def words(text: str) -> list[str]:
-    return (_WORD if text.isascii() or not _ANY_WIDE.search(text) else _WORD_OR_WIDE).findall(text.lower())
+    return latin_words(text, lower=True) or _WORD_OR_WIDE.findall(text.lower())
 
 
 def shingles(sequence: list[str], size: int) -> set[tuple[str, ...]]:
@@ -24,8 +25,9 @@ def shingles(sequence: list[str], size: int) -> set[tuple[str, ...]]:
 class Side:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.blocks = [text[start:end] for start, end in protect.code_blocks(text)]
-        self.body = "\n".join(text[a:b] for a, b in protect.prose_spans(text)) if self.blocks else text
+        spans = list(protect.code_blocks(text))
+        self.blocks = [text[start:end] for start, end in spans]
+        self.body = "\n".join(text[a:b] for a, b in protect.between(text, spans)) if spans else text
         """Without fenced code."""
         self.prose = protect.words_only(self.body)
         self.words = words(self.prose)
@@ -38,6 +40,10 @@ class Side:
     def vocabulary(self) -> set[str]:
         return set(self.words)
 
+    def count(self, among: frozenset[str]) -> int:
+        """Of words that it is expected to have few of."""
+        return sum(map(self.words.count, self.vocabulary & among))
+
     @cached_property
     def lines(self) -> list[str]:
         return [line for line in self.body.splitlines() if line.strip()]
@@ -46,7 +52,7 @@ class Side:
     def length(self) -> float:
         """In letters and digits of prose, weighted so that a text is about as long in any script."""
         letters = "".join(self.words)
-        if letters.isascii() or not _ANY_WIDE.search(letters):
+        if not _ANY_WIDE.search(beyond_ascii(letters)):
             return len(letters)
         return (
             len(letters) + 2 * len(re.findall("[\u3400-\u9fff]", letters)) + len(re.findall("[\uac00-\ud7af]", letters))

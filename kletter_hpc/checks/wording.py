@@ -22,6 +22,7 @@ class Wording:
         spoken = (target, source, english)  # a model falls back on English
         self._knows_target = bool(target.refusal)
         self._translating = re.compile(either("translating", *spoken))
+        self._stems = [re.compile(stem) for each in spoken for stem in each.translating]  # singly, far quicker
         self._cannot = re.compile(rf"\b(?:{either('cannot', *spoken)})")
         self._refusal = re.compile(rf"\b(?:{either('refusal', *spoken)})")
         self._commentary = re.compile(rf"\b(?:{either('commentary', *spoken)})")
@@ -71,7 +72,7 @@ class Wording:
             return False
         if self._wrapper.match(output.text):
             return not self._speaks_of_translating(source.lower[:_EDGE].partition("\n")[0])
-        if not self._translating.search(output.lower) or self._translating.search(source.lower):
+        if not any(stem.search(output.lower) for stem in self._stems) or self._translating.search(source.lower):
             return False
         if self._excuses.search(source.lower):
             return len(output.lines) > len(source.lines) and any(map(self._wrapper.match, output.lines))
@@ -96,7 +97,7 @@ class Wording:
             return True
         if self._label.search(output.text[:_EDGE]) and not self._speaks_of_translating(source.lower[: 2 * _EDGE]):
             return True
-        found = {shingle for shingle in instruction if output.vocabulary.issuperset(shingle)}
+        found = set(filter(output.vocabulary.issuperset, instruction))
         return bool(found and (found & shingles(output.words, 5)) - shingles(source.words, 5))
 
     def _speaks_of_translating(self, text: str) -> bool:

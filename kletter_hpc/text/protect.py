@@ -1,7 +1,7 @@
 """Finding what must not be translated: fenced code, inline code, URLs and maths."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kletter_hpc.text import split
 from kletter_hpc.text.split import Span
@@ -24,11 +24,13 @@ _MATHS = (
 )
 URL = re.compile(_URL)
 PLACEHOLDER = re.compile(r"⟦\d+⟧")
+_OPENERS, _TAG_MARKS = ("`", "$", "\\", "⟦", "://", "www."), ("<", "@", "{{")
 PROTECTED = re.compile(rf"(?=[`$\\hw⟦])(?:{_CODE}|{_MATHS}|(?P<url>{_URL})|{PLACEHOLDER.pattern})")
 
 _FENCE = re.compile(r"^[ \t>]*+(?:(?:[-*+]|\d{1,3}[.)])[ \t]+)?(`{3,}+|~{3,}+)([^`\n]*)$", re.MULTILINE)
 _NOT_WORDS = re.compile(r"</?[A-Za-z][^<>\n]{0,300}>|(?<![\w.+-])[\w.+-]{0,64}@[\w.-]+|\{\{[^{}\n]{0,300}\}\}")
 _LETTER = re.compile(r"[^\W\d_]")
+_FIRST_WORD = re.compile(r"[^\W\d_]{1,30} ")
 _CODE_LINE = re.compile(
     r"[;{}]\s*$|^\s*(?:def|class|import|from \S+ import|#include|\$|>>>|//|return)\s"
     r"|\w\([^()\s]*\)|\s[=!<>+]=?\s|^\s+\S.*:\s*$"
@@ -73,17 +75,31 @@ def _mostly_code(text: str) -> bool:
 
 def prose_spans(text: str) -> list[Span]:
     """What lies between the fenced blocks."""
-    edges = [0, *(edge for block in code_blocks(text) for edge in block), len(text)]
+    return between(text, code_blocks(text))
+
+
+def between(text: str, blocks: Iterable[Span]) -> list[Span]:
+    edges = [0, *(edge for block in blocks for edge in block), len(text)]
     return [span for start, end in zip(edges[::2], edges[1::2], strict=True) if (span := split.trim(text, start, end))]
 
 
 def words_only(text: str) -> str:
     """Without protected text, tags and addresses."""
-    text = PROTECTED.sub(" ", text)
-    return _NOT_WORDS.sub(" ", text) if "<" in text or "@" in text or "{{" in text else text
+    if _may_hold(text, _OPENERS):
+        text = PROTECTED.sub(" ", text)
+    if not _may_hold(text, _TAG_MARKS):
+        return text
+    return "\n".join(_NOT_WORDS.sub(" ", line) if _may_hold(line, _TAG_MARKS) else line for line in text.split("\n"))
+
+
+def _may_hold(text: str, marks: tuple[str, ...]) -> bool:
+    """A hundred times quicker than the patterns."""
+    return any(map(text.__contains__, marks))
 
 
 def has_prose(text: str) -> bool:
+    if _FIRST_WORD.match(text) and not _may_hold(text[:100], (*_OPENERS, *_TAG_MARKS)):
+        return True
     return bool(_LETTER.search(words_only(text)))
 
 

@@ -4,13 +4,17 @@ Every signal is a count, so that a document's are the sums of its chunks'.
 """
 
 import re
+import string
 import zlib
 
-_WORD = re.compile(r"\w+")
-_SENTENCE_END = re.compile(r"[.!?。]+(?:[\"'”“’»«)]*\s|[\"'”“’»«)]*$)")
+from kletter_hpc.text.words import cased_words
+
+# With a first mark of its own, the search skips to where one is.
+_SENTENCE_END = re.compile(r"[.!?。][.!?。]*(?:[\"'”“’»«)]*\s|[\"'”“’»«)]*$)")
 _MARKS = {"commas": ",", "questions": "?", "exclamations": "!", "colons": ":;", "brackets": "()[]", "quotes": '"“”„«»'}
 SIDE = ("characters", "words", "distinct", "compressed", "sentences", "lines", "numbers", "capitals", *_MARKS)
 _STEM = 4
+_PLAIN = (string.ascii_letters + string.digits + " ").encode()
 
 SIGNALS = (
     *(f"{side}_{name}" for side in ("source", "target") for name in SIDE),
@@ -21,8 +25,12 @@ SIGNALS = (
 def pair_signals(source: str, target: str) -> list[int]:
     (own, source_words), (other, target_words) = _side(source), _side(target)
     shared = source_words & target_words
-    lower = {word for word in source_words if len(word) > 3 and word.islower()}
-    names = {word for word in source_words if word[0].isupper() and len(word) > 2 and word.lower() not in source_words}
+    lower = {word for word in filter(str.islower, source_words) if len(word) > 3}
+    names = {
+        word
+        for word in source_words - lower
+        if len(word) > 2 and word[0].isupper() and word.lower() not in source_words
+    }
     long = {word[:_STEM].lower() for word in source_words if len(word) > 5}
     ending = source.rstrip()[-1:], target.rstrip()[-1:]
     return [
@@ -40,17 +48,18 @@ def pair_signals(source: str, target: str) -> list[int]:
 
 
 def _side(text: str) -> tuple[list[int], set[str]]:
-    words = _WORD.findall(text)
-    distinct = set(words)
+    words = cased_words(text)
+    distinct, encoded = set(words), text.encode()
+    signs = encoded.translate(None, _PLAIN).decode()
     counts = [
         len(text),
         len(words),
         len(distinct),
-        len(zlib.compress(text.encode(), 1)),
+        len(zlib.compress(encoded, 1)),
         len(_SENTENCE_END.findall(text)),
-        text.count("\n") + 1,
+        signs.count("\n") + 1,
         sum(map(str.isdigit, distinct)),
         sum(map(str.isupper, distinct)),
-        *(sum(map(text.count, marks)) for marks in _MARKS.values()),
+        *(sum(map(signs.count, marks)) for marks in _MARKS.values()),
     ]
     return counts, distinct

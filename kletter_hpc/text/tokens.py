@@ -1,8 +1,10 @@
 """Counting and encoding text with a model's tokenizer."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ from kletter_hpc.parallel import batched
 
 # A tokenizer needs some hundred bytes of memory per character, so longer texts are counted in slices.
 _SLICE = 1 << 19
+_JOINT = re.compile(r" (?<=\S )(?=\S)")
+_REMEMBERED_WORDS = 300_000
 
 
 def _slices(text: str) -> Iterator[str]:
@@ -55,6 +59,26 @@ class Tokenizer(Counter):
         self.control_strings: list[str] = [t["content"] for t in added if t["special"] or t["content"][:1] in "<["]
         self._plain = _build(spec | {"added_tokens": _ordinary(added, set(self.control_strings), spec["model"])})
         self._encode_batch = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
+        # Beside transformers, tokenizers is a version that takes ten times as long as remembering each word's count.
+        self._words: dict[str, int] | None = {} if _is_slow() and _keeps_words_apart(spec, self._plain) else None
+
+    def count_each(self, texts: Sequence[str]) -> list[int]:
+        if (known := self._words) is None:
+            return super().count_each(texts)
+        counts = []
+        for batch in batched(texts, len, _SLICE):
+            if len(batch[-1]) > _SLICE:
+                counts += super().count_each(batch)
+                continue
+            split = [_JOINT.split(text) for text in batch]
+            new = list({word for _, *words in split for word in words if word not in known})
+            found = super().count_each([" " + word for word in new] + [words[0] for words in split])
+            fresh = dict(zip(new, found, strict=False))
+            for first, (_, *words) in zip(found[len(new) :], split, strict=True):
+                counts.append(first + sum(map(fresh.get, words, map(known.get, words))))  # type: ignore[arg-type]
+            if len(known) < _REMEMBERED_WORDS:
+                known.update((word, count) for word, count in fresh.items() if len(word) < 40)
+        return counts
 
     @cached_property
     def _full(self) -> Any:
@@ -121,6 +145,25 @@ def load_tokenizer(folder: Path) -> Tokenizer:
 
 def load_counter(folder: Path) -> Counter:
     return load_tokenizer(folder) if (folder / "tokenizer.json").exists() else SentencePiece(source_spm(folder))
+
+
+def _is_slow() -> bool:
+    import tokenizers
+
+    return not hasattr(tokenizers.Tokenizer, "compile")
+
+
+def _keeps_words_apart(spec: dict[str, Any], tokenizer: Any) -> bool:
+    """Whether no token can reach from a word over the space after it, as in GPT-2, Llama 3 and Qwen."""
+    steps = (spec["pre_tokenizer"] or {}).get("pretokenizers", [spec["pre_tokenizer"] or {}])
+    kinds, normalizer = {step.get("type") for step in steps}, (spec["normalizer"] or {}).get("type")
+    if not {"ByteLevel"} <= kinds <= {"ByteLevel", "Split", "Digits"} or normalizer not in (None, "NFC"):
+        return False
+    if any(not token["special"] and token["content"][:1] not in "<[" for token in spec.get("added_tokens", [])):
+        return False
+    sample = " ".join(f"{a} {b}" for a, b in product(["of", "The", "7", ".", "(", "'s", "é", "字"], repeat=2))
+    starts = {start for _, (start, _) in tokenizer.pre_tokenizer.pre_tokenize_str(sample)}
+    return all(joint.start() in starts for joint in _JOINT.finditer(sample))
 
 
 def _ordinary(added: list[dict[str, Any]], control: set[str], model: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """The translate stage: one task per shard, one engine per process."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -53,10 +54,14 @@ def translate_worker(run: RunFolder, start: Callable[[Frozen], Engine] = start_e
             identity.fix(run)
             commit_shard(attempt, index, reader, ledger, counter)
 
+    # The checks make thousands of tuples a chunk, and each collection walks all the requests in flight.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)
     with asyncio.Runner() as runner:
         try:
             yield do_shard
         finally:
+            gc.set_threshold(*thresholds)
             if translator:
                 runner.run(translator.engine.close())
 

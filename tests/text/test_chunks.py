@@ -1,15 +1,21 @@
 import json
+import re
+from functools import cache
 from itertools import pairwise
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kletter_hpc.store import models
 from kletter_hpc.text import split
 from kletter_hpc.text.chunks import pack, tail
 from kletter_hpc.text.tokens import Tokenizer
+from kletter_hpc.text.words import cased_words, latin_words
 from tests.doubles.text import english
+from tests.support import SMOLLM
 
 awkward = st.lists(
     st.sampled_from(
@@ -100,3 +106,24 @@ def test_added_tokens_that_are_ordinary_text_keep_their_ids(tmp_path, tokenizer_
     (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
     ids = Tokenizer(tmp_path).encode("a\t \tb<think><|im_end|>")
     assert size + 1 in ids and size not in ids and min(ids) > 16
+
+
+PIECES = [*"ab1 \n\t.'é\u0301\u00a0\u2028\x1c\x85😀İß“", " the", "  ", "'s", "12345", "<|im_end|>", "Ω", "\ud7ff"]
+
+
+@pytest.mark.parametrize("name", [SMOLLM, "openai-community/gpt2"])
+@given(texts=st.lists(st.lists(st.sampled_from(PIECES)).map("".join)))
+def test_counting_by_words_is_exact(name, texts):
+    own = _tokenizer(name)
+    assert own.count_each(texts) == [len(own.encode(text)) for text in texts]
+
+
+@cache
+def _tokenizer(name):
+    return Tokenizer(models.resolve(name, Path.cwd()).path)
+
+
+@given(st.lists(st.sampled_from([*PIECES, "_", "²", "µ", "ÿ", "Ä", "×", "ª"])).map("".join))
+def test_the_quick_way_to_words_finds_what_the_pattern_does(text):
+    assert cased_words(text) == re.findall(r"\w+", text)
+    assert latin_words(text, lower=True) in (None, re.findall(r"\w+", text.lower()))
