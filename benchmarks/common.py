@@ -1,9 +1,13 @@
 """What the benchmarks share. Run each from the checkout's top, as `python -m benchmarks.NAME`."""
 
 import logging
+import os
 import random
+import subprocess
+import sys
 import tempfile
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +17,22 @@ from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.translate.stage import translate_worker
 from tests.doubles.text import english
 from tests.support import SMOLLM, Project, read_zst, shared
+
+# A child's peak starts at its parent's, so a small process stands between.
+MEASURE = """
+import os, subprocess, sys
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
+
+
+def measure(command):
+    """Wall seconds, CPU seconds and peak MB."""
+    began = time.monotonic()
+    done = subprocess.run([sys.executable, "-c", MEASURE, *command], capture_output=True, text=True, env=os.environ)
+    assert done.returncode == 0, done.stderr
+    return time.monotonic() - began, *map(float, done.stdout.split())
 
 
 @contextmanager

@@ -1,59 +1,76 @@
-"""Measured: time and peak memory of each command through the CLI, on a corpus and on ten times that."""
+"""Measured: time and peak memory of each stage and command, through the CLI and Python, at two sizes.
 
-import os
-import subprocess
-import sys
-import time
-
-from benchmarks.common import report, scratch_project
-from tests.doubles.endpoint import Endpoint
-from tests.doubles.text import documents
-from tests.support import jsonl
-
-# A child's peak starts at its parent's, so a small process stands between.
-MEASURE = """
-import os, subprocess, sys
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-sys.exit(status != 0)
+Each is a process of its own, start-up included. The documents are real web pages, and the endpoint answers at once.
 """
 
+import shutil
+import sys
+from contextlib import suppress
+from unittest.mock import patch
 
-def measure(command):
-    """Wall seconds, CPU seconds and peak MB."""
-    began = time.monotonic()
-    done = subprocess.run([sys.executable, "-c", MEASURE, *command], capture_output=True, text=True, env=os.environ)
-    assert done.returncode == 0, done.stderr
-    return time.monotonic() - began, *map(float, done.stdout.split())
+from benchmarks.common import data, measure, report, scratch_project
+from kletter_hpc import KletterError
+from kletter_hpc.store import models
+from tests.doubles import teacher
+from tests.doubles.endpoint import Endpoint
+from tests.support import SMOLLM
+
+STEPS = {
+    "prepare and index": ("run", "index"),
+    "translate": ("run", "translate"),
+    "resume and commit": ("run", "translate"),
+    "pilot and proxy": ("run", "proxy"),
+    "score": ("run", "score"),
+    "select": ("run", "select"),
+    "report": ("run", "report"),
+    "a finished run again": ("run", "report"),
+    "verify": ("verify", None),
+    "status": ("status", None),
+    "redo a fifth": ("redo", "merge"),
+}
+
+
+def command(interface, project, name, until):
+    if interface == "CLI":
+        return project.command(name, *["--until", until] * bool(until))
+    options = f", until={until!r}" * bool(until)
+    return [sys.executable, "-c", f"import kletter_hpc; kletter_hpc.{name}({str(project.config)!r}{options})"]
+
+
+def journal_everything(project):
+    """As after a kill just before the commit."""
+    for name in ("work/translate", "translated", "rejected"):
+        shutil.rmtree(project.out / name, ignore_errors=True)
+    with patch("kletter_hpc.translate.stage.commit_shard", side_effect=KletterError), suppress(KletterError):
+        project.run()
 
 
 def main():
-    endpoint, block, peaks = Endpoint(), jsonl(documents(2000, words=500)), {}
-    for times in (1, 10):
+    pages = [row["text"] for row in data("english_docs") if row["source"] not in ("book", "d2l", "rustbook")]
+    endpoint, peaks = Endpoint(), {}
+    for times, interface in ((1, "CLI"), (1, "Python"), (10, "CLI"), (10, "Python")):
+        docs = [{"text": f"{copy}. {text}"} for copy in range(times) for text in pages]
+        megabytes = sum(len(doc["text"].encode()) for doc in docs) / 1e6
+        print(f"\n{interface}: {len(docs):,} documents, {megabytes:.0f} MB")
         with scratch_project(endpoint.url) as project:
-            project.set(engine={"concurrency": 256}, select={}).write(block * times)
-            megabytes, count = len(block) * times / 1e6, 2000 * times
-            print(f"\n{count:,} documents, {megabytes:.0f} MB")
-            commands = {
-                "prepare and index": ("run", "--until", "index"),
-                "translate": ("run", "--until", "translate"),
-                "select": ("run", "--until", "select"),
-                "report": ("run",),
-                "verify": ("verify",),
-                "status": ("status",),
-            }
-            for name, command in commands.items():
-                wall, cpu, peak = measure(project.command(*command))
+            engine = {"concurrency": 256, "tokenizer": str(models.resolve(SMOLLM, project.folder).path)}
+            project.set(engine=engine, select={}, redo={"share": 0.2}).write(docs)
+            teacher.install(project).set(quality={"documents": 1000, "floor": 0})
+            for name, step in STEPS.items():
+                if name == "resume and commit":
+                    journal_everything(project)
+                wall, cpu, peak = measure(command(interface, project, *step))
                 endpoint.calls.clear()
-                rates = f"{megabytes / cpu:.1f} MB and {count / cpu:.0f} documents per CPU-s"
-                print(f"  {name:18} {wall:6.1f} s {cpu:6.1f} CPU-s {peak:5.0f} MB   {rates}", flush=True)
-                peaks.setdefault(name, []).append(peak)
+                print(f"  {name:22}{wall:6.1f} s {cpu:6.1f} CPU-s {peak:5.0f} MB {megabytes / cpu:6.1f} MB per CPU-s")
+                peaks[name, times] = peak, megabytes / cpu
     print()
+    rate = peaks["prepare and index", 10][1]
+    report("prepare, MB of text per CPU-second", f"{rate:.1f}", "10", rate >= 10)
     for name in ("prepare and index", "translate"):
-        growth = peaks[name][1] / peaks[name][0]
+        growth = peaks[name, 10][0] / peaks[name, 1][0]
         report(f"peak memory of {name}, tenfold corpus", f"x{growth:.2f}", "x1.15", growth <= 1.15)
     wall = min(measure([sys.executable, "-m", "kletter_hpc", "--help"])[0] for _ in range(3))
-    report("kletter --help, seconds", f"{wall:.2f}")
+    report("kletter --help, seconds", f"{wall:.2f}", "0.3", wall < 0.3)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,7 @@
 
 import shutil
 
-from benchmarks.common import report, scratch_project
-from benchmarks.scaling import measure
+from benchmarks.common import measure, report, scratch_project
 from tests.doubles.endpoint import Endpoint
 from tests.doubles.text import english
 

@@ -39,8 +39,8 @@ class Endpoint:
         self.calls = []
         self.in_flight = self.most_in_flight = 0
         self.port = 0
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self.loop = asyncio.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
         self.start()
 
     @property
@@ -52,14 +52,15 @@ class Endpoint:
         return [call for call in self.calls if not call.is_probe]
 
     def start(self):
-        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._start(), self.loop).result()
 
     def stop(self):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self.loop).result()
 
     async def _start(self):
         app = web.Application(client_max_size=1 << 26)
         app.router.add_post("/v1/chat/completions", self._complete)
+        app.router.add_get("/v1/models", _models)
         self._runner = web.AppRunner(app, shutdown_timeout=0.05, access_log=None, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
@@ -86,6 +87,10 @@ class Endpoint:
             return await _stream(request, call, text, finish)
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
         return web.json_response({"choices": [choice], "usage": {"completion_tokens": len(text or "") // 3}})
+
+
+async def _models(request):
+    return web.json_response({"data": []})
 
 
 async def _stream(request, call, text, finish):
