@@ -7,7 +7,7 @@ BASE := UV_PROJECT_ENVIRONMENT=.venv-base $(RUN) --group base
 # uv compiles nothing ahead, so without a cache of bytecode every import of torch would be slow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo slurm-demo ablate-demo test lint bench docs
+.PHONY: demo slurm-demo ablate-demo test lint bench faults docs
 
 demo: $(UV)
 	$(RUN) --extra cpu kletter demo
@@ -28,17 +28,15 @@ lint: $(UV)
 	$(FULL) ruff check
 	$(FULL) ruff format --check
 	$(FULL) mypy
+	$(FULL) lint-imports --no-cache
 
 bench: $(UV)
-	$(BASE) python -m benchmarks.fullness
-	$(BASE) python -m benchmarks.scaling
-	$(BASE) python -m benchmarks.status
-	$(BASE) python -m benchmarks.checks
-	$(BASE) python -m benchmarks.proxy
-	$(BASE) python -m benchmarks.score_memory
-	$(FULL) python -m benchmarks.chrf
-	$(FULL) python -m benchmarks.teacher
-	$(FULL) python -m benchmarks.peer_filters
+	for name in ceiling fullness paper_scale scaling status checks proxy score_memory cascade; do \
+	  $(BASE) python -m benchmarks.$$name || exit; done
+	for name in ceiling peer peer_filters chrf teacher; do $(FULL) python -m benchmarks.$$name || exit; done
+
+faults: $(UV)
+	$(BASE) python -m tests.faults.campaign
 
 docs: $(UV)
 	$(RUN) python -m docs.configuration >docs/configuration.md

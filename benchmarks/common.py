@@ -31,7 +31,7 @@ def measure(command):
     """Wall seconds, CPU seconds and peak MB."""
     began = time.monotonic()
     done = subprocess.run([sys.executable, "-c", MEASURE, *command], capture_output=True, text=True, env=os.environ)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr[-3000:]
     return time.monotonic() - began, *map(float, done.stdout.split())
 
 

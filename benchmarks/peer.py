@@ -39,6 +39,8 @@ def compare(name, trial, docs, concurrency, forms):
         with scratch_project(endpoint.url) as project:
             project.set(engine={"concurrency": concurrency}, run={"max_reject_share": 1}).write(docs)
             figures.append(trial(tool, project, endpoint))
+            written = project.records("peer") if tool == "datatrove" else project.translated() + project.rejected()
+            assert len(written) == len(docs)
         endpoint.stop()
     for (label, form), ours, theirs in zip(forms.items(), *figures, strict=True):
         report(f"{name}: {label}", f"{ours:{form}} against {theirs:{form}} (x{ours / theirs:.2f})")

@@ -42,7 +42,7 @@ def main(folder, url, tokenizer, concurrency):
     runner = InferenceRunner(
         rollout,
         config,
-        JsonlWriter(f"{folder}/peer", "${rank}_${chunk_index}.jsonl", compression="zstd"),
+        JsonlWriter(f"{folder}/peer", "${rank}_${chunk_index}.jsonl.zst", compression="zstd"),
         shared_context={"tokenizer": Tokenizer.from_file(tokenizer)},
         checkpoints_local_dir=f"{folder}/peer-checkpoints",
     )
