@@ -1,16 +1,22 @@
 """Prints configuration.md from the config's types: `make docs`."""
 
 import json
+from typing import get_args
 
 from pydantic import BaseModel
 
 from kletter_hpc.config import Config
+from kletter_hpc.config.ablate import AblationCluster, ArmConfig, EvaluateConfig, ModelConfig, TrainConfig
+from kletter_hpc.config.release import SplitConfig
+from kletter_hpc.config.slurm import SHARED_OVERRIDES, SlurmConfig
 from kletter_hpc.config.translate import BucketConfig
+from kletter_hpc.config.variants import Variant
 
 INTRODUCTION = """# Configuration
 
-A config is a TOML file; `kletter init TEMPLATE` writes a commented one. Relative paths start at its folder, and an
-unknown key is an error. [The run folder](run-folder.md#what-may-change) says which keys may change once a run has
+A config is a TOML file; `kletter init TEMPLATE` writes a commented one. Relative paths start at its folder, or at
+the one that a first line `folder = "…"` names; `..` is taken as written, not through links. An unknown key is an error.
+[The run folder](run-folder.md#what-may-change) says which keys may change once a run has
 begun. `make docs` generates this page from the types in `kletter_hpc/config`.
 """
 
@@ -27,24 +33,36 @@ def table(title, model):
     return "\n".join([f"## {title}\n", "| Key | Default | Meaning |", "|---|---|---|", *rows, ""])
 
 
+NESTED = {
+    "translate": ("[translate.buckets.NAME]", BucketConfig),
+    "select": ("[select.splits.NAME]", SplitConfig),
+    "tune": ("[tune.candidates.NAME]", Variant),
+}
+ABLATION = {"[model]": ModelConfig, "[arms.NAME]": ArmConfig, "[train]": TrainConfig, "[evaluate]": EvaluateConfig}
+
+
+def overrides(model):
+    return ", ".join(
+        f"`[slurm.{name}]`" for name, field in model.model_fields.items() if isinstance(field.default, BaseModel)
+    )
+
+
 def page():
     sections = [INTRODUCTION]
-    for name, field in Config.model_fields.items():
-        if name == "folder":
-            continue
-        model = next(
-            kind for kind in (field.annotation, *getattr(field.annotation, "__args__", ())) if isinstance(kind, type)
-        )
-        sections.append(table(f"[{name}]", model))
-        if name == "translate":
-            sections.append(table("[translate.buckets.NAME]", BucketConfig))
-    stages = [f"`[slurm.{name}]`" for name, field in model.model_fields.items() if isinstance(field.default, BaseModel)]
+    for name in [*(name for name in Config.model_fields if name not in ("folder", "slurm")), "slurm"]:
+        annotation = Config.model_fields[name].annotation
+        sections.append(table(f"[{name}]", next(iter(get_args(annotation)), annotation)))
+        sections += [table(*NESTED[name])] if name in NESTED else []
+    shared = ", ".join(f"{stage} from {other}" for stage, other in SHARED_OVERRIDES.items())
     sections.append(
-        f"{', '.join(stages)} override the keys from `partition` to `srun`.\n"
-        "`[slurm.select]` also serves tally, plan and shuffle, and topics starts from translate's resources.\n"
+        f"{overrides(SlurmConfig)} override the keys from `partition` to `srun`.\n"
+        f"Other stages take theirs: {shared}. Topics starts from translate's resources.\n"
         "A CPU stage inherits no GPU option. The follow-up job takes one core for ten minutes, outside any container.\n"
     )
-    return "\n".join(sections)
+    sections.append(
+        f"## The config of an ablation\n\nIt has `run.dir`, `[slurm]` with {overrides(AblationCluster)}, and:\n"
+    )
+    return "\n".join([*sections, *("#" + table(title, model) for title, model in ABLATION.items())])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from kletter_hpc.store.ablation import Training, data_task
 from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.megatron import read_tokens
+from kletter_hpc.text.megatron import read_tokens
 
 
 class Sequences:

@@ -17,10 +17,10 @@ from kletter_hpc.store.ablation import tokenize_tasks
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit, seal
 from kletter_hpc.store.frozen import Experiment
-from kletter_hpc.store.megatron import TokenWriter
 from kletter_hpc.store.parts import Row
 from kletter_hpc.store.sample import hash64
 from kletter_hpc.store.stage import planned
+from kletter_hpc.text.megatron import TokenWriter
 from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)

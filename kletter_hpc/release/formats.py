@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from kletter_hpc.store.documents import as_text
-from kletter_hpc.store.megatron import TokenWriter
 from kletter_hpc.store.zstd import create_zstd
+from kletter_hpc.text.megatron import TokenWriter
 
 Records = list[dict[str, Any]]
 

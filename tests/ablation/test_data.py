@@ -15,7 +15,7 @@ from kletter_hpc.ablation.statistics import estimate
 from kletter_hpc.config.load import load_any
 from kletter_hpc.store.ablation import Training, training_tasks
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.megatron import TokenWriter
+from kletter_hpc.text.megatron import TokenWriter
 from kletter_hpc.text.tokens import load_tokenizer
 from tests.ablation.experiment import Ablation
 from tests.doubles.text import documents, english

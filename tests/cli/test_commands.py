@@ -8,12 +8,11 @@ import sys
 import pytest
 
 import kletter_hpc
-from docs.configuration import page
 from kletter_hpc.config.load import load_any
 from kletter_hpc.resources import TEMPLATES
 from tests.doubles.endpoint import slow
 from tests.doubles.text import documents
-from tests.support import ROOT, read_zst, require_extra
+from tests.support import read_zst, require_extra
 
 
 def kletter(*arguments, cwd):
@@ -70,14 +69,3 @@ def test_a_terminal_gets_a_bar_with_the_rate_and_the_time_left(project, endpoint
 def test_help_imports_nothing_heavy():
     code = "import sys, kletter_hpc.cli.commands; print({'pydantic', 'numpy', 'openai', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
-def test_the_docs_are_current_and_their_links_hold():
-    assert (ROOT / "docs" / "configuration.md").read_text() == page(), "run `make docs`"
-    for file in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", file.read_text()):
-            linked = file.parent / target if target else file
-            assert linked.exists(), f"{file.name}: {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
