@@ -16,6 +16,7 @@ from kletter_hpc.cluster.usage import attempts_usage, save_snapshot
 from kletter_hpc.config import Config, load_config
 from kletter_hpc.config.ablate import AblationConfig
 from kletter_hpc.config.load import load_any
+from kletter_hpc.config.variants import RedoConfig
 from kletter_hpc.corpus.plan import refuse_changed_input
 from kletter_hpc.drive import check_before_queueing, conclude, open_folder, queue
 from kletter_hpc.engines import require_installed
@@ -27,8 +28,10 @@ from kletter_hpc.pipeline import Goal
 from kletter_hpc.progress import log_to_stderr
 from kletter_hpc.store.documents import Document, all_documents, find_documents
 from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.frozen import Frozen
 from kletter_hpc.store.usage import Usage, add_up
 from kletter_hpc.store.verify import Verification, verify_outputs
+from kletter_hpc.tuning.resolve import resolve_variant
 
 log = logging.getLogger(__name__)
 
@@ -76,12 +79,15 @@ def submit(
 
 def status(config: ConfigLike) -> Status:
     """How far the run is, what it has cost, and what needs a look. Also takes a run folder."""
-    return run_status(locate(config))
+    result = run_status(locate(config))
+    for folder in _side_runs(config):
+        result.notes.append(f"{folder.command} has a folder of its own: `kletter status {folder.path}`")
+    return result
 
 
 def cancel(config: ConfigLike) -> int:
-    """Take all of the run's jobs out of the queue, until it is submitted again. Returns their number."""
-    return slurm_submit.cancel(started(config))
+    """Take the jobs of a run, and of its config's trials and redo, out of the queue. Returns their number."""
+    return sum(map(slurm_submit.cancel, _all_started(config)))
 
 
 def verify(config: ConfigLike, *, repair: bool = False) -> Verification:
@@ -101,9 +107,9 @@ def verify(config: ConfigLike, *, repair: bool = False) -> Verification:
 
 
 def usage(*runs: ConfigLike) -> Usage:
-    """The GPU-hours of every attempt of these runs, each given by its config or its folder."""
+    """The GPU-hours of these runs, each given by its folder, or with its trials and redo by its config."""
     usages = []
-    for folder in {folder.path.resolve(): folder for folder in map(started, runs)}.values():
+    for folder in {folder.path.resolve(): folder for run in runs for folder in _all_started(run)}.values():
         usages += attempts_usage(survey_if_possible(folder)[0])
     return add_up(usages)
 
@@ -119,6 +125,17 @@ def doctor(config: ConfigLike) -> Iterator[Finding]:
     yield Finding("ok", "config", "its input and its settings fit together")
     yield from (Finding("ok", key, str(model.path)) for key, model in folder.settings.models.items())
     yield from examine(folder, Goal(), thorough=True, on_slurm=own.names_a_cluster)
+    if isinstance(own, Config) and own.redo:
+        yield from _examine_redo(own, own.redo, folder.frozen)
+
+
+def _examine_redo(config: Config, redo: RedoConfig, parent: Frozen) -> Iterator[Finding]:
+    if isinstance(frozen := resolve_variant(config, redo, parent, {}), str):
+        yield Finding("error", "redo", frozen)
+        return
+    folder = RunFolder.of(frozen.model_copy(update={"prepare_tasks": parent.prepare_tasks}))
+    findings = examine(folder, Goal("translate"), thorough=True, on_slurm=frozen.config.names_a_cluster)
+    yield from (finding._replace(subject=f"redo: {finding.subject}") for finding in findings)
 
 
 def show(
@@ -157,6 +174,16 @@ def started(config: ConfigLike) -> RunFolder:
     if not (folder := locate(config)).exists:
         raise KletterError(f"there is no run in {folder.path} yet; `kletter run` or `kletter submit` starts it")
     return folder
+
+
+def _side_runs(config: ConfigLike) -> list[RunFolder]:
+    if _is_folder(config) or not isinstance(own := _load_any(config), Config):
+        return []
+    return [folder for folder in map(RunFolder, own.side_folders.values()) if folder.exists]
+
+
+def _all_started(config: ConfigLike) -> list[RunFolder]:
+    return [folder for folder in (locate(config), *_side_runs(config)) if folder.exists] or [started(config)]
 
 
 def load(config: ConfigLike) -> Config:

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from kletter_hpc.ablation.resolve import fetch_tasks, resolve_experiment
-from kletter_hpc.ablation.stages import EVALUATE
+from kletter_hpc.ablation.gather import fetch_tasks, link_splits
+from kletter_hpc.ablation.resolve import resolve_experiment
+from kletter_hpc.ablation.stages import ANNEAL, EVALUATE, TRAIN
 from kletter_hpc.api import ConfigLike, load
 from kletter_hpc.cluster import script
 from kletter_hpc.cluster.status import Status
@@ -30,8 +31,8 @@ from kletter_hpc.pipeline import Goal
 from kletter_hpc.progress import log_to_stderr
 from kletter_hpc.redoing.cascade import Cascade, cascade_config, read_cascade
 from kletter_hpc.redoing.parent import link_parent
-from kletter_hpc.redoing.resolve import describe_redo, find_parent, redo_config, resolve_redo
-from kletter_hpc.store.ablation import Results, results_task
+from kletter_hpc.redoing.resolve import describe_redo, find_parent, redo_config, redo_threshold, resolve_redo
+from kletter_hpc.store.ablation import Results, results_task, trainings
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.frozen import Settings
 from kletter_hpc.tuning.choose import Tuning, read_tuning
@@ -51,7 +52,8 @@ def tune(
     dry_run: bool = False,
 ) -> Tuning | None:
     """Try the candidates, or `only` those, and write the best one's config. A dry run just states the cost."""
-    run = _trials(tune_config(load(config), only), "tune", retry, slurm, wait, dry_run)
+    own = load(config)
+    run = _trials(tune_config(own, only), "tune", retry, _on_slurm(own, slurm), wait, dry_run)
     return read_tuning(run) if run else None
 
 
@@ -67,13 +69,13 @@ def redo(
     dry_run: bool = False,
 ) -> Status | None:
     """Translate a finished run's rejects and worst documents again, into a new run folder."""
-    own, goal = redo_config(_with_redo(load(config), dir, min_score, share)), Goal(until)
-    parent = find_parent(own)
-    frozen = resolve_redo(own, parent)
-    log.info("%s", describe_redo(frozen, parent))
+    given, goal = _with_redo(load(config), dir, min_score, share), Goal(until)
+    own, slurm = redo_config(given), _on_slurm(given, slurm)
+    below = redo_threshold(own, parent := find_parent(own))
+    log.info("%s", describe_redo(own, parent, below))
     if dry_run:
         return None
-    run = _open(frozen, goal, slurm)
+    run = _open(resolve_redo(own, parent, below), goal, slurm)
     if not run.parent.exists:
         link_parent(run, parent, attempts_usage(survey_if_possible(parent)[0]))
     return conclude(run) if _drive(run, goal, slurm, wait) else None
@@ -83,7 +85,8 @@ def redo_trial(
     config: ConfigLike, *, retry: bool = False, slurm: bool | None = None, wait: bool = False, dry_run: bool = False
 ) -> Cascade | None:
     """Have both models translate one sample, and give teacher score and GPU-hours by the share that is redone."""
-    run = _trials(cascade_config(load(config)), "cascade", retry, slurm, wait, dry_run)
+    own = load(config)
+    run = _trials(cascade_config(own), "cascade", retry, _on_slurm(own, slurm), wait, dry_run)
     return read_cascade(run) if run else None
 
 
@@ -98,14 +101,26 @@ def ablate(
     log_to_stderr()
     if not isinstance(own := config if isinstance(config, AblationConfig) else load_any(config), AblationConfig):
         raise KletterError(f"{config} has no [arms]; `kletter init ablate` writes the config of an ablation")
-    goal, experiment = Goal(until), resolve_experiment(own)
-    run = _open(experiment, goal, slurm)
-    evaluator = script.resources(run.site, EVALUATE) if _on_slurm(run, slurm) else Resources()
-    fetch_tasks(run, script.interpreter(run.site, evaluator))
+    goal, slurm = Goal(until), _on_slurm(own, slurm)
+    run = _open(resolve_experiment(own), goal, slurm)
+    link_splits(run)
+    _fetch_tasks(run, slurm)
+    left = sum(len(set(stage.tasks(run)) - run.committed(stage.name)) for stage in (TRAIN, ANNEAL))
+    log.info("%d of %d trainings are still to do", left, len(trainings(run)))
     if not _drive(run, goal, slurm, wait) or not (path := run.manifest("results", results_task(run))).exists():
         return None
     log.info("the results are in %s and %s", run.path / "results.json", run.path / "report" / "index.html")
     return Results.read(path)
+
+
+def _fetch_tasks(run: RunFolder, slurm: bool) -> None:
+    own = script.resources(run.site, EVALUATE) if slurm else Resources()
+    if not slurm:
+        EVALUATE.check(run, False)
+    if own.in_srun_container:
+        log.warning("the benchmarks' data cannot be fetched for a container that srun starts; see that HF_HOME has it")
+    else:
+        fetch_tasks(run, script.interpreter(run.site, own), own.setup or [])
 
 
 def _with_redo(config: Config, dir: str | None, min_score: float | None, share: float | None) -> Config:
@@ -119,7 +134,7 @@ def _with_redo(config: Config, dir: str | None, min_score: float | None, share: 
     return config.model_copy(update={"redo": redo})
 
 
-def _trials(config: Config, kind: str, retry: bool, slurm: bool | None, wait: bool, dry_run: bool) -> RunFolder | None:
+def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool) -> RunFolder | None:
     log.info("%s", cost_of(config))
     if dry_run:
         return None
@@ -129,19 +144,20 @@ def _trials(config: Config, kind: str, retry: bool, slurm: bool | None, wait: bo
     return run if _drive(run, Goal(), slurm, wait) else None
 
 
-def _on_slurm(run: RunFolder, slurm: bool | None) -> bool:
-    return run.site.names_a_cluster if slurm is None else slurm
+def _on_slurm(config: Config | AblationConfig, slurm: bool | None) -> bool:
+    for_redo = isinstance(config, Config) and config.redo and config.redo.slurm
+    return config.names_a_cluster or bool(for_redo) if slurm is None else slurm
 
 
-def _open(settings: Settings, goal: Goal, slurm: bool | None) -> RunFolder:
-    if _on_slurm(unopened := RunFolder.of(settings), slurm):
-        check_before_queueing(unopened, goal)
+def _open(settings: Settings, goal: Goal, slurm: bool) -> RunFolder:
+    if slurm:
+        check_before_queueing(RunFolder.of(settings), goal)
     return open_folder(settings)
 
 
-def _drive(run: RunFolder, goal: Goal, slurm: bool | None, wait: bool) -> bool:
+def _drive(run: RunFolder, goal: Goal, slurm: bool, wait: bool) -> bool:
     """Whether the goal is reached."""
-    if not _on_slurm(run, slurm):
+    if not slurm:
         run_here(run, goal)
     elif queue(run, goal, wait).stage and not wait:
         log.info("`kletter status %s` shows the progress, and this command the result once it is there", run.path)

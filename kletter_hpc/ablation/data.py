@@ -1,11 +1,13 @@
 """An arm's token files as sequences. A sequence depends on its number and the seed alone, so training can resume
 anywhere, on any number of GPUs."""
 
+import resource
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kletter_hpc.ablation.gather import own_copy
 from kletter_hpc.store.ablation import Training, data_task
 from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.folder import RunFolder
@@ -18,6 +20,8 @@ class Sequences:
     def __init__(self, paths: list[Path], length: int, seed: int, most: int, first: int = 0) -> None:
         """Numbers begin at `first`: an annealing arm joins a training at that sequence."""
         self._length, self._first = length, first
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each map holds one open
         self._tokens, lengths = zip(*map(read_tokens, paths), strict=True)
         order = np.random.default_rng(seed).permutation(sum(map(len, lengths)))
         self._files = np.repeat(np.arange(len(paths), dtype=np.int32), [len(own) for own in lengths])[order]
@@ -59,6 +63,6 @@ def validation_data(run: RunFolder, arm: str) -> Sequences:
 
 def _paths(run: RunFolder, arm: str, part: str) -> list[Path]:
     if not (corpus := run.experiment.corpora[arm]).inputs:
-        return getattr(corpus, part)
+        return [own_copy(run, path) for path in getattr(corpus, part)]
     paths = (run.path / file.path for file in Manifest.read(run.manifest("tokenize", data_task(run, arm))).files)
     return [path for path in paths if path.match(f"{part}-*.bin")]

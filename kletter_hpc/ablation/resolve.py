@@ -1,8 +1,6 @@
 """The settings of an ablation. An arm that could not be compared fairly is refused before any work."""
 
 import json
-import logging
-import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -19,8 +17,6 @@ from kletter_hpc.store.frozen import Corpus, Experiment
 from kletter_hpc.store.models import Model
 from kletter_hpc.store.splits import output_files, read_plan, select_tasks, splits_written
 from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
-
-log = logging.getLogger(__name__)
 
 
 def resolve_experiment(config: AblationConfig) -> Experiment:
@@ -109,17 +105,3 @@ def _tasks_digest(config: AblationConfig) -> str:
     if not (folder := config.path(config.evaluate.include_path)).is_dir():
         raise KletterError(f"evaluate.include_path: there is no folder {folder}")
     return models.sample_digest(sorted(p for p in folder.rglob("*") if p.is_file() and p.suffix != ".pyc"))
-
-
-def fetch_tasks(run: RunFolder, python: str) -> None:
-    """Compute nodes are offline, and a wrong task name should not wait for the training. `python` is shell words."""
-    experiment = run.experiment
-    key = files.fingerprint(experiment.config.evaluate.tasks, experiment.config.evaluate.shots, experiment.tasks_digest)
-    if (fetched := run.path / "fetched" / key).exists() or not experiment.config.evaluate.tasks:
-        return
-    log.info("fetching the data of %s", ", ".join(experiment.config.evaluate.tasks.values()))
-    command = ["bash", "-c", f'{python} -m kletter_hpc.ablation.harness "$0"', str(run.path)]
-    done = subprocess.run(command, cwd=experiment.config.folder, capture_output=True, text=True)
-    if done.returncode:
-        raise KletterError(f"evaluate.tasks: {done.stderr.strip().rpartition(chr(10))[2][:500]}")
-    files.replace(fetched, b"")

@@ -50,8 +50,8 @@ def train(attempt: Attempt) -> None:
         saved = whole_checkpoints(attempt.folder.parent)
 
     stored = _keep(attempt, [path for pattern in _WEIGHTS for path in saved[steps].glob(pattern)], "model")
-    if attempt.stage == "train" and config.train.branch_step:
-        stored += _keep(attempt, list(saved[config.train.branch_step].iterdir()), "branch")
+    if branch_point := config.branch_point(training.arm):
+        stored += _keep(attempt, list(saved[branch_point].iterdir()), "branch")
     history = json.loads((saved[steps] / "trainer_state.json").read_bytes())["log_history"]
     training_loss, validation_loss = (
         list(

@@ -27,7 +27,8 @@ _LOGGED, _VALIDATED = 100, 20
 
 
 class Checkpoints(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, folder: Path, train: TrainConfig) -> None:
+    def __init__(self, folder: Path, train: TrainConfig, branch_point: int | None) -> None:
+        self._branch_point = branch_point
         self._folder, self._train, self._saved = folder, train, time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -36,7 +37,7 @@ class Checkpoints(TrainerCallback):  # type: ignore[misc]
         torch.distributed.broadcast(flags, 0)  # clocks differ, and so do views of a network file system
         last = state.global_step == state.max_steps
         control.should_training_stop |= bool(flags[1])
-        control.should_save = bool(flags.any()) or last or state.global_step == self._train.branch_step
+        control.should_save = bool(flags.any()) or last or state.global_step == self._branch_point
         control.should_evaluate |= last
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
@@ -52,7 +53,7 @@ class Checkpoints(TrainerCallback):  # type: ignore[misc]
         if state.is_world_process_zero:
             mark_whole(self._folder / f"checkpoint-{state.global_step}")
             for step, path in whole_checkpoints(self._folder.parent).items():
-                if path.parent == self._folder and step not in (state.global_step, self._train.branch_step):
+                if path.parent == self._folder and step not in (state.global_step, self._branch_point):
                     unmark(path)
                     shutil.rmtree(path)
 
@@ -86,6 +87,7 @@ def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> An
         prediction_loss_only=True,
         save_strategy="no",
         ddp_find_unused_parameters=False,
+        dataloader_num_workers=2 * torch.cuda.is_available(),  # each document is a read from the shared disk
         dataloader_pin_memory=torch.cuda.is_available(),
         disable_tqdm=True,
         report_to="none",
@@ -111,7 +113,7 @@ def main(run_dir: str, attempt_dir: str, arm: str, seed: str, start: str, init_m
         data_collator=torch.utils.data.default_collate,
         train_dataset=training_data(run, training),
         eval_dataset=validation_data(run, arm),
-        callbacks=[Checkpoints(folder, config.train)],
+        callbacks=[Checkpoints(folder, config.train, config.branch_point(arm))],
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train(resume_from_checkpoint=start or None)

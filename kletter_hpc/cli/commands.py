@@ -121,7 +121,9 @@ def status(
 @app.command()
 def cancel(config: ConfigOrFolder) -> None:
     """Take the run's jobs out of the queue. Finished work is kept."""
-    print(f"cancelled {kletter_hpc.cancel(config)} jobs; `kletter submit` goes on from here", file=sys.stderr)
+    print(
+        f"cancelled {kletter_hpc.cancel(config)} jobs; the command that queued them goes on from here", file=sys.stderr
+    )
 
 
 @app.command()

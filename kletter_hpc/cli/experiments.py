@@ -56,6 +56,8 @@ def redo(
     """Translate a run's rejects and worst documents again, into a new run folder."""
     from kletter_hpc.cli.show_experiments import cascade_text
 
+    if trial and (dir or until or share is not None or min_score is not None):
+        raise KletterError("--trial tries every share, in a folder of its own; leave out the other options")
     if not trial:
         status = kletter_hpc.redo(
             config, dir=dir, min_score=min_score, share=share, until=until, slurm=slurm, wait=wait, dry_run=dry_run

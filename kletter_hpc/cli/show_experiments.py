@@ -51,6 +51,8 @@ def tuning_text(tuning: Tuning) -> str:
     lines = _candidates(tuning.candidates)
     if tuning.chosen:
         lines.append(f"\n{tuning.chosen} is the fastest that is not measurably worse than {tuning.reference}.")
+        if not all(each.steady for each in tuning.candidates if each.name in (tuning.chosen, tuning.reference)):
+            lines.append("That rests on rates that were not steady.")
         lines.append(f"Its config is {tuning.config}")
     return "\n".join(lines)
 
@@ -62,7 +64,10 @@ def cascade_text(cascade: Cascade) -> str:
     ]
     rows.append(["no drafts", _hours(cascade.candidates[1].gpu_hours), _estimate(cascade.strong_alone)])
     curve = table(["share redone", "GPU-hours", "score", "picked at random", "picked by the teacher"], rows)
-    note = f"The teacher's mean on {cascade.documents:,} documents, where a reject scores 0. Set redo.share by it."
+    note = (
+        f"The teacher's mean on {cascade.documents:,} documents; rejects are redone at any share. The proxy has learnt "
+        "from these alone,\nand a real run's from its whole pilot. Set redo.share by this table."
+    )
     return "\n".join([*_candidates(cascade.candidates), "", curve, "", note])
 
 

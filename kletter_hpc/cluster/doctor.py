@@ -89,7 +89,7 @@ def _gpus(config: Config) -> list[str] | str:
 def _interpreter(run: RunFolder, stage: Stage, thorough: bool) -> list[str] | str:
     own = script.resources(run.site, stage)
     python = script.interpreter(run.site, own)
-    if any(argument.startswith("--container") for argument in own.srun or []):
+    if own.in_srun_container:
         return ["it is inside a container that srun starts, so it cannot be tried here"]
     if not own.python and not own.container:
         return check_environment(run, stage.name, thorough) or python

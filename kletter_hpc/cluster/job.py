@@ -32,7 +32,7 @@ def run_task(run_dir: str, stage_name: str, task: str) -> None:
     """Always ends the process: submitit's result files mislead across attempts, and manifests say what is done."""
     run, stop = RunFolder(Path(run_dir)), threading.Event()
     stage = stages_of(run.settings.kind)[stage_name]
-    place = _place(resources(run.site, stage).gpus_per_node or 0, run.site.nodes(stage_name))
+    place = _place(resources(run.site, stage).gpus_per_node or 0)
     if stage.assist and (rank := int(os.environ.get("SLURM_NODEID", 0))):
         for number in (signal.SIGTERM, signal.SIGUSR2):
             signal.signal(number, signal.SIG_IGN)  # the first node decides when all stop
@@ -77,9 +77,10 @@ def _exit_status(attempt: Attempt) -> int:
     return 1
 
 
-def _place(requested_gpus: int, nodes: int) -> Place:
+def _place(requested_gpus: int) -> Place:
     env = os.environ
     in_array = "SLURM_ARRAY_JOB_ID" in env
+    nodes = int(env.get("SLURM_JOB_NUM_NODES", 1))
     gpus = re.findall(r"\d+", env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS") or "")
     return Place(
         node=env["SLURMD_NODENAME"],

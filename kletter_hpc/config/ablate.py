@@ -77,7 +77,7 @@ class TrainConfig(Table):
     micro_batch_size: PositiveInt = 4
     """Most sequences on one GPU at once. It may change between attempts, like the two keys below."""
     nodes: PositiveInt = 1
-    """Nodes of one training task on SLURM."""
+    """Nodes of one training task on SLURM, from its next submission on."""
     checkpoint_minutes: NonNegativeFloat = 10
     """A kill costs at most this much training."""
 
@@ -128,6 +128,10 @@ class AblationConfig(SiteConfig):
 
     def first_step(self, arm: str) -> int:
         return (self.train.branch_step or 0) if self.arms[arm].branch_from else 0
+
+    def branch_point(self, arm: str) -> int | None:
+        """The step whose checkpoint it keeps for its branches."""
+        return self.train.branch_step if any(own.branch_from == arm for own in self.arms.values()) else None
 
     def tokens_needed(self, arm: str) -> int:
         return (self.train.steps - self.first_step(arm)) * self.train.batch_size * self.train.sequence_length

@@ -23,6 +23,8 @@ def load_any(path: str | os.PathLike[str]) -> Config | AblationConfig:
         tables = tomllib.loads(file.read_text("utf-8-sig"), parse_float=parse_float)
         tables["folder"] = os.path.abspath(file.parent / os.path.expanduser(str(tables.get("folder", ""))))
         config = (AblationConfig if tables.keys() & {"arms", "train"} else Config).model_validate(tables)
+    except IsADirectoryError:
+        raise KletterError(f"{path} is a folder, and this command takes the config file") from None
     except OSError as error:
         raise KletterError(f"cannot read {path}: {error.strerror}; `kletter init` writes a config") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

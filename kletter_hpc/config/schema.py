@@ -1,5 +1,6 @@
 """The whole config, and its [run] and [input] tables."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
@@ -67,6 +68,15 @@ class Config(SiteConfig):
     @property
     def gpus(self) -> int:
         return self.engine.gpus
+
+    @property
+    def side_folders(self) -> dict[str, Path]:
+        """Where tune, redo and a cascade's trial work."""
+        tune, redo = (
+            self.path(table.dir) if table and table.dir else Path(f"{self.run_dir}-{name}")
+            for name, table in (("tune", self.tune), ("redo", self.redo))
+        )
+        return {"tune": tune, "redo": redo, "cascade": Path(f"{redo}-trial")}
 
     @property
     def trial_gpus(self) -> int:

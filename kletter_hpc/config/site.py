@@ -29,7 +29,7 @@ class SiteConfig(Table):
 
     @property
     def names_a_cluster(self) -> bool:
-        return bool(self.slurm.model_dump(exclude_defaults=True))
+        return "slurm" in self.model_fields_set or bool(self.slurm.model_dump(exclude_defaults=True))
 
     @property
     def gpus(self) -> int:

@@ -109,6 +109,10 @@ class Resources(Table):
     srun: list[str] | None = None
     """Further arguments of srun, such as `--container-image=…`."""
 
+    @property
+    def in_srun_container(self) -> bool:
+        return any(argument.startswith("--container") for argument in self.srun or [])
+
 
 class Cluster(Resources):
     cpu_partition: Word | None = None

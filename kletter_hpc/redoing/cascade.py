@@ -23,7 +23,7 @@ _SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
 
 class Point(BaseModel):
     share: float
-    """Of the tokens, rejects first."""
+    """As `redo.share`: of the tokens, besides the rejects."""
     gpu_hours: float
     """Projected for the corpus, drafts included."""
     score: Estimate
@@ -44,7 +44,7 @@ class Cascade(Manifest):
 def cascade_config(config: Config) -> Config:
     if not config.redo or not config.quality:
         raise KletterError("a trial compares the config's engine with that of [redo], by the teacher of [quality]")
-    own = {"dir": f"{config.path(config.redo.dir or f'{config.run_dir}-redo')}-trial"}
+    own = {"dir": str(config.side_folders["cascade"])}
     own_candidates = {_STRONG: Variant(**config.redo.model_dump(include=set(Variant.model_fields)))}
     tune = (config.tune or TuneConfig()).model_copy(update=own | {"candidates": own_candidates})
     # Both run in one array, on the nodes that the larger needs.
@@ -83,13 +83,17 @@ def draw_curve(attempt: Attempt) -> None:
     def mean(values: np.ndarray) -> float:
         return float(np.average(values, weights=tokens))
 
+    # As in a redo, the rejects are redone at any share, and the share is of the rest.
+    drafted = np.array([bool(each.text) for each, _ in versions])
+    start, rest = np.where(drafted, draft, strong), tokens * drafted
     points = [
         Point(
             share=share,
-            gpu_hours=(candidates[0].gpu_hours or 0) + share * (candidates[1].gpu_hours or 0),
-            score=weighted_mean(escalated(draft, kept, judged[:, 0], tokens, share), tokens),
-            at_random=(1 - share) * mean(draft) + share * mean(kept),
-            by_teacher=mean(escalated(draft, at_best, draft, tokens, share)),
+            gpu_hours=(candidates[0].gpu_hours or 0)
+            + (1 - (1 - share) * rest.sum() / tokens.sum()) * (candidates[1].gpu_hours or 0),
+            score=weighted_mean(escalated(start, kept, judged[:, 0], rest, share), tokens),
+            at_random=(1 - share) * mean(start) + share * mean(kept),
+            by_teacher=mean(escalated(start, at_best, draft, rest, share)),
         )
         for share in _SHARES
     ]

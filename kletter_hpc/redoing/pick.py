@@ -1,6 +1,7 @@
 """A redo's prepare stage: the sources of one shard's rejects and worst documents."""
 
 from itertools import chain
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -20,19 +21,25 @@ def pick(attempt: Attempt) -> None:
     assert index
     with part_writer(attempt) as writer:
         for row in chain.from_iterable(ShardReader(run.corpus, index.shards[shard]).in_order() if wanted else ()):
-            if (row.file, row.row) in wanted and writer.add(row):
-                attempt.check_stop()
+            if (row.file, row.row) in wanted:
+                row.detail = wanted[row.file, row.row]
+                if writer.add(row):
+                    attempt.check_stop()
 
 
-def _origins(run: RunFolder, shard: str) -> set[tuple[str, int]]:
-    """Rows that could not be read, and documents without prose, would come out the same."""
+def _origins(run: RunFolder, shard: str) -> dict[tuple[str, int], str | None]:
+    """Each with why it was rejected. Rows that could not be read, and those without prose, are left."""
     parent, below, redo = run.parent, run.frozen.redo_below, run.config.redo
     assert redo
     rejects = map(from_json, output_lines(parent, "rejected", shard) if redo.rejected else ())
-    origins = [record["origin"] for record in rejects if record["failed_span"]]
+    picked = {_origin(record): record["reason"] for record in rejects if record["failed_span"]}
     if below is not None:
         scores = shard_scores(parent, score_tasks(parent)[shard]) or []
         lines = zip(output_lines(parent, "translated", shard), scores, strict=True)
         poor = (from_json(line) for line, score in lines if score < below)
-        origins += [record["origin"] for record in poor if not record["passed_through"]]
-    return {(origin["file"], origin["row"]) for origin in origins}
+        picked |= {_origin(record): None for record in poor if not record["passed_through"]}
+    return picked
+
+
+def _origin(record: dict[str, Any]) -> tuple[str, int]:
+    return record["origin"]["file"], record["origin"]["row"]

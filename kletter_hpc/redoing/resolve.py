@@ -27,7 +27,7 @@ _SHARDS_READ = 64
 def redo_config(config: Config) -> Config:
     """The new run's own."""
     assert config.redo
-    run = RunConfig(dir=config.redo.dir or f"{config.run_dir}-redo", max_reject_share=config.run.max_reject_share)
+    run = RunConfig(dir=str(config.side_folders["redo"]), max_reject_share=config.run.max_reject_share)
     rules = config.redo.model_dump(include={"rejected", "min_score", "share"})
     redo = type(config.redo)(parent=config.redo.parent or config.run.dir, **rules)
     return config.varied(config.redo).model_copy(update={"run": run, "redo": redo})
@@ -39,6 +39,8 @@ def find_parent(config: Config) -> RunFolder:
     run, named = RunFolder(config.run_dir), RunFolder(config.path(config.redo.parent))
     if run.path.resolve().is_relative_to(named.path.resolve()):
         raise KletterError(f"redo.dir must lie outside {named.path}, which a redo never edits")
+    if not run.exists and files.names(run.path):
+        raise KletterError(f"{run.path} holds other files; redo.dir must name a new folder")
     if not run.parent.exists:
         if not named.exists:
             raise KletterError(f"there is no run in {named.path} to redo; `kletter run` or `kletter submit` makes it")
@@ -54,10 +56,10 @@ def _versions(run: RunFolder) -> dict[str, str]:
     return {shard: manifest.attempt for shard, manifest in read_shard_manifests(run).items()}
 
 
-def resolve_redo(config: Config, parent: RunFolder) -> Frozen:
-    run, redo, index, shards = RunFolder(config.run_dir), config.redo, read_index(parent.corpus), _versions(parent)
+def redo_threshold(config: Config, parent: RunFolder) -> float | None:
+    """The score under which a document is redone. Refuses a parent that cannot be."""
+    redo, index, shards = config.redo, read_index(parent.corpus), _versions(parent)
     assert redo
-    pinned = run.pinned_models("redo")
     if not index or len(shards) < len(index.shards):
         raise KletterError(f"{parent.path} is not translated yet; finish it, and then redo it")
     for key in ("source", "target", "bucket_edges"):
@@ -65,10 +67,19 @@ def resolve_redo(config: Config, parent: RunFolder) -> Frozen:
             raise KletterError(f"translate.{key} must be {own!r}, as in the run that is redone")
     is_scored = parent.config.quality and set(score_tasks(parent).values()) <= parent.committed("score")
     if (redo.share or redo.min_score is not None) and not is_scored:
-        remedy = "set a new redo.dir" if parent.path == run.parent.path else "run it with a [quality] table"
+        remedy = (
+            "set a new redo.dir"
+            if parent.path == RunFolder(config.run_dir).parent.path
+            else "run it with a [quality] table"
+        )
         raise KletterError(f"redo.min_score and redo.share need scores, and {parent.path} has none; {remedy}")
-    below = _score_at_share(parent, redo.share) if redo.share else redo.min_score
+    return _score_at_share(parent, redo.share) if redo.share else redo.min_score
 
+
+def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> Frozen:
+    run, redo, shards = RunFolder(config.run_dir), config.redo, _versions(parent)
+    assert redo
+    pinned = run.pinned_models("redo")
     counted_in = parent.frozen.corpus_tokenizer
     found = resolve_models(config, pinned, counted_in) | {"redo.tokenizer": counted_in}
     key = files.fingerprint(shards, redo.rejected, below, found["engine.tokenizer"].digest, part_tokens(config))
@@ -86,14 +97,14 @@ def resolve_redo(config: Config, parent: RunFolder) -> Frozen:
     return frozen
 
 
-def describe_redo(frozen: Frozen, parent: RunFolder) -> str:
-    assert frozen.config.redo
-    picked = ["the rejects"] * frozen.config.redo.rejected
-    if (below := frozen.redo_below) is not None:
+def describe_redo(config: Config, parent: RunFolder, below: float | None) -> str:
+    assert config.redo
+    picked = ["the rejects"] * config.redo.rejected
+    if below is not None:
         tokens = sum(map(Counter, _histograms(parent).values()), Counter[int]())
         poor = sum(count * min(max(below * SCORE_BINS - edge, 0), 1) for edge, count in tokens.items())
         picked.append(f"what scores below {below:.4f} (about {poor:,.0f} of {tokens.total():,} tokens)")
-    return f"{frozen.config.engine.model} redoes {' and '.join(picked)} of {parent.path}, into {frozen.config.run_dir}"
+    return f"{config.engine.model} redoes {' and '.join(picked)} of {parent.path}, into {config.run_dir}"
 
 
 def _histograms(run: RunFolder) -> dict[str, dict[int, int]]:

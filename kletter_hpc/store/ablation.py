@@ -12,7 +12,7 @@ from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.scores import Estimate
 
 CORE = "Core Avg"
-_LAYOUT = {"seeds", "micro_batch_size", "nodes", "checkpoint_minutes"}
+_APART = {"seeds", "micro_batch_size", "nodes", "checkpoint_minutes", "validation_tokens", "branch_step"}
 
 Curve = list[tuple[int, float]]
 """Steps and losses."""
@@ -72,11 +72,14 @@ class Results(Manifest):
     gpu_hours_source: str
 
 
-def data_task(run: RunFolder, arm: str) -> str:
+def _data_key(run: RunFolder, arm: str) -> str:
     experiment = run.experiment
-    config, corpus = experiment.config, experiment.corpora[arm]
-    amounts = config.tokens_needed(arm), config.train.validation_tokens
-    return files.fingerprint(corpus.digest, amounts, experiment.models["model.tokenizer"].digest, experiment.end_token)
+    tokens = experiment.models["model.tokenizer"].digest, experiment.end_token, experiment.config.tokens_needed(arm)
+    return files.fingerprint(experiment.corpora[arm].digest, tokens)
+
+
+def data_task(run: RunFolder, arm: str) -> str:
+    return files.fingerprint(_data_key(run, arm), run.experiment.config.train.validation_tokens)
 
 
 def tokenize_tasks(run: RunFolder) -> dict[str, str]:
@@ -92,7 +95,8 @@ def training_task(run: RunFolder, training: Training) -> str:
     config, parent = run.experiment.config, run.experiment.config.arms[training.arm].branch_from
     model = run.experiment.models["model.name"].digest, config.model.overrides
     start = parent and training_task(run, Training(parent, training.seed))
-    key = files.fingerprint(data_task(run, training.arm), model, config.train.model_dump(exclude=_LAYOUT), start)
+    schedule = config.train.model_dump(exclude=_APART), config.branch_point(training.arm)
+    key = files.fingerprint(_data_key(run, training.arm), model, schedule, start)
     return f"{training.arm}-{training.seed}-{key}"
 
 

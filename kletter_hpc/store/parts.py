@@ -32,6 +32,7 @@ class Row:
     tokens: int = 0
     reason: str | None = None
     detail: str | None = None
+    """Without a reason: why an earlier run rejected it."""
     position: int = 0
     """Within the part when stored, within the shard when read."""
 

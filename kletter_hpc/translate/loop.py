@@ -132,7 +132,8 @@ class ShardLoop:
         output_tokens = 0 if reason else self._counter.count(verdict.text)
         if not reason:
             translator.observe(chunk.tokens, output_tokens)
-        (self._rejects.hold if reason else self._ledger.add)(
+        # That a redo fails where its parent failed says nothing against the engine.
+        (self._rejects.hold if reason and not row.detail else self._ledger.add)(
             Entry(
                 position=row.position,
                 document_tokens=row.tokens,

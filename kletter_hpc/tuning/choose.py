@@ -1,11 +1,13 @@
 """The choose stage: a row for each candidate, and the config of the fastest that is not measurably worse."""
 
 import math
+import re
 
 import tomli_w
 from pydantic import BaseModel, Field
 
 from kletter_hpc.config import Config
+from kletter_hpc.config.slurm import Resources
 from kletter_hpc.config.variants import BASE, Variant
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
@@ -20,6 +22,8 @@ from kletter_hpc.tuning.records import Trial, judge_task, read_sample, read_scor
 
 CONFIG = "tuned.toml"
 _FEWEST_PAIRS = 30
+# Rates differ by about as much between nodes, and between trials.
+_LEAST_GAIN = 0.03
 
 
 class Candidate(BaseModel):
@@ -75,7 +79,11 @@ def choose(attempt: Attempt) -> None:
     reference = candidates[0] if candidates[0] in working else best_scoring
     if reference:
         _compare(run, reference, working)
-    chosen = min((each for each in working if not each.objection), key=lambda each: each.gpu_hours or 0, default=None)
+    chosen = min(
+        (each for each in working if not each.objection),
+        key=lambda each: (each.gpu_hours or 0) * (1 - _LEAST_GAIN * (each is reference)),
+        default=None,
+    )
     text = _config_text(run.config, chosen.name) if chosen else "# No candidate could be chosen.\n"
     files.replace(run.path / CONFIG, text.encode())
     names = {"reference": reference and reference.name, "chosen": chosen and chosen.name}
@@ -140,16 +148,31 @@ def _output_settings(run: RunFolder, name: str) -> object:
     return settings_of(own) | {"translate.shard_tokens": 0, "the input files": 0}, own.config.checks
 
 
+def _scaled(before: Resources, gpus: int, ratio: float) -> dict[str, object]:
+    """So that as many GPUs work at once, each with as many cores and as much memory."""
+
+    def scale(match: re.Match[str]) -> str:
+        return str(math.ceil(int(match[0]) * ratio))
+
+    sbatch = before.sbatch | ({"exclusive": False} if ratio < 1 and "exclusive" in before.sbatch else {})
+    for key in sbatch.keys() & {"gres", "gpus", "gpus-per-node", "gpus-per-task"}:
+        count = r"(gpu(?::[A-Za-z][\w.-]*)?:)\d+" if key == "gres" else r"(^|:)\d+$"
+        sbatch[key] = re.sub(count, rf"\g<1>{gpus}", str(sbatch[key]))
+    return {
+        "gpus_per_node": gpus,
+        "max_parallel": before.max_parallel and math.ceil(before.max_parallel / ratio),
+        "cpus": before.cpus and math.ceil(before.cpus * ratio),
+        "memory": before.memory and re.sub(r"^\d+", scale, before.memory),
+        "sbatch": sbatch,
+    }
+
+
 def _config_text(config: Config, name: str) -> str:
     assert config.tune
     own = config.varied(config.tune.candidates.get(name, Variant()))
     if own.engine.gpus != config.engine.gpus:
-        own.slurm.translate = own.slurm.translate.model_copy(update={"gpus_per_node": own.engine.gpus})
-        shared = config.slurm.resources("translate", uses_gpus=True)
-        if own.engine.gpus and config.engine.gpus:  # so that as many GPUs work at once, with as many cores each
-            ratio = own.engine.gpus / config.engine.gpus
-            own.slurm.translate.max_parallel = shared.max_parallel and math.ceil(shared.max_parallel / ratio)
-            own.slurm.translate.cpus = shared.cpus and math.ceil(shared.cpus * ratio)
+        shared, ratio = config.slurm.resources("translate", uses_gpus=True), own.engine.gpus / (config.engine.gpus or 1)
+        own.slurm.translate = own.slurm.translate.model_copy(update=_scaled(shared, own.engine.gpus, ratio or 1))
     own.run.dir = config.tune.dir or own.run.dir
     tables = own.tables()
     if config.redo:

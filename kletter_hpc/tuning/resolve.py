@@ -9,6 +9,7 @@ from kletter_hpc.freeze import resolve_input, resolve_models
 from kletter_hpc.parallel import spread
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.frozen import Frozen, InputFile
+from kletter_hpc.store.models import Model
 from kletter_hpc.translate.prompt import read_prompt
 from kletter_hpc.translate.validate import validate
 
@@ -23,7 +24,7 @@ def tune_config(config: Config, only: Sequence[str] = ()) -> Config:
         raise KletterError(f"there is no candidate '{name}'; the candidates are {', '.join([BASE, *tune.candidates])}")
     candidates = {name: own for name, own in tune.candidates.items() if name in only or not only}
     own = config.model_copy(deep=True)
-    own.run.dir = tune.dir or f"{config.run_dir}-tune"
+    own.run.dir = str(config.side_folders["tune"])
     own.tune = tune.model_copy(update={"dir": config.run.dir, "candidates": candidates})
     return own
 
@@ -48,17 +49,24 @@ def resolve_trials(config: Config, kind: str) -> Frozen:
     frozen, run = resolve_input(config, kind, _some_files), RunFolder(config.run_dir)
     before = run.frozen.candidates if run.exists else {}
     for name, variant in {BASE: Variant(), **config.tune.candidates}.items():
-        own = config.varied(variant).model_copy(update={"quality": None, "select": None, "topics": None})
         earlier = before.get(name)
-        try:
-            models = resolve_models(own, earlier.models if isinstance(earlier, Frozen) else frozen.models)
-            candidate = Frozen(
-                config=own, models=models, prompt=read_prompt(own), input_root=frozen.input_root, prepare_tasks={}
-            )
-            validate(candidate)
-            frozen.candidates[name] = candidate
-        except KletterError as error:
-            frozen.candidates[name] = str(error)
+        own = resolve_variant(config, variant, frozen, earlier.models if isinstance(earlier, Frozen) else frozen.models)
+        if isinstance(own, str) and kind == "cascade":
+            raise KletterError(f"{name}: {own}")  # one model alone would be of no use
+        frozen.candidates[name] = own
+    return frozen
+
+
+def resolve_variant(config: Config, variant: Variant, base: Frozen, pinned: dict[str, Model]) -> Frozen | str:
+    """What it translates with, or why it cannot."""
+    own = config.varied(variant).model_copy(update={"quality": None, "select": None, "topics": None})
+    try:
+        models, prompt = resolve_models(own, pinned), read_prompt(own)
+        validate(
+            frozen := Frozen(config=own, models=models, prompt=prompt, input_root=base.input_root, prepare_tasks={})
+        )
+    except KletterError as error:
+        return str(error)
     return frozen
 
 

@@ -11,7 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kletter_hpc.errors import KletterError
-from kletter_hpc.store.attempts import Attempt, read_heartbeats
+from kletter_hpc.store import files
+from kletter_hpc.store.attempts import Attempt, new_attempt_id, read_heartbeats
 from kletter_hpc.store.commit import commit, seal, withdraw
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.frozen import Frozen
@@ -41,7 +42,8 @@ def try_candidate(attempt: Attempt) -> None:
     log.touch()
     try:
         # Such as by the kernel, for the node's memory. A further attempt would leave the task stuck, and no table.
-        earlier = [beat for beat in read_heartbeats(run, "trial", attempt.task) if beat.attempt != attempt.id]
+        since = max(files.names(run.path / "retries"), default="")
+        earlier = [beat for beat in read_heartbeats(run, "trial", attempt.task) if since < beat.attempt < attempt.id]
         if sum(bool(b.place.job) and b.outcome == "running" and not b.signals for b in earlier) >= _SILENT_DEATHS:
             raise _Failed(f"its whole job was killed {_SILENT_DEATHS} times, most likely for the node's memory")
         trial.measurement = _together(_run_engines(attempt, candidate, folders, log))
@@ -116,6 +118,7 @@ def _together(engines: list[Measurement]) -> Measurement:
 
 
 def forget_failures(run: RunFolder) -> None:
+    files.replace(run.path / "retries" / new_attempt_id(), b"")
     for name, trial in read_trials(run).items():
         if trial.error:
             withdraw(run, "trial", trial_tasks(run)[name])

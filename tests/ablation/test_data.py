@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 
 import numpy as np
@@ -69,13 +68,16 @@ def test_a_split_is_read_from_its_token_files_if_they_fit(own, project):
     project.set(select={"tokenizer": str(own.folder / "model")}).write(documents(200))
     project.run(until="select")
     own.set(arms={"a": {"run": str(project.out), "split": "unfiltered"}}, train={"tokens": 20_000})
-    run = RunFolder.of(resolve_experiment(load_any(own.config)))
+    kletter_hpc.ablate(own.config, until="tokenize")
+    project.set(select={"seed": 1}).run(until="select")
+    run = RunFolder(own.out)
     assert set(texts_of(training_data(run, Training("a", 1)), load_tokenizer(own.folder / "model"))) < set(
         project.texts()
     )
 
-    tasks = training_tasks(run, "train")
-    own.set(arms={"b": {"paths": ["german.jsonl"]}}, train={"seeds": [1, 2], "nodes": 2})
+    tasks = training_tasks(RunFolder.of(resolve_experiment(load_any(own.config))), "train")
+    arms = {"b": {"paths": ["german.jsonl"]}, "c": {"paths": ["shuffled.jsonl"], "branch_from": "b"}}
+    own.set(arms=arms, train={"seeds": [1, 2], "nodes": 2, "branch_step": 5, "validation_tokens": 999})
     assert tasks.keys() < training_tasks(RunFolder.of(resolve_experiment(load_any(own.config))), "train").keys()
 
     other = {"tokenizer": project.settings["engine"]["tokenizer"]}
@@ -84,20 +86,21 @@ def test_a_split_is_read_from_its_token_files_if_they_fit(own, project):
         ({"model": other}, "more than the model"),
         ({"model": {"overrides": {"vocab_size": 50_000}}}, "no Megatron files in the tokenizer"),
         ({"arms": {"a": {"split": "best"}}}, "has the splits unfiltered"),
-        ({"arms": {"b": {"branch_from": "a"}}}, "branch_step must say where"),
+        ({"train": {"branch_step": None}}, "branch_step must say where"),
     ):
         with pytest.raises(KletterError, match=message):
-            kletter_hpc.ablate(own.set(**json.loads(json.dumps(tables))).config)
+            kletter_hpc.ablate(own.set(**tables).config)
 
 
-def test_intervals_cover_the_truth_under_the_noise_of_questions_and_seeds():
+@pytest.mark.parametrize(("count", "spread"), [(3, 0.002), (3, 0.06), (2, 0.06)])
+def test_intervals_cover_the_truth_under_the_noise_of_questions_and_seeds(count, spread):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(500):
-        seeds = rng.normal(0, 0.02, (3, 1))
-        tables = [0.01 + seeds + rng.normal(0, 0.3, (1, n)) + rng.normal(0, 0.2, (3, n)) for n in (100, 400, 2000)]
+        seeds = rng.normal(0, spread, (count, 1))
+        tables = [0.01 + seeds + rng.normal(0, 0.3, (1, n)) + rng.normal(0, 0.2, (count, n)) for n in (100, 400, 2000)]
         found = estimate(tables)
         covered += found.low <= 0.01 <= found.high
-    assert 0.93 <= covered / 500 < 1
+    assert covered / 500 >= 0.94
 
 
 @pytest.mark.parametrize(

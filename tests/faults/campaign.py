@@ -67,7 +67,7 @@ def make_project(folder, port, seed):
     project.write([*docs[:60], b"bad", {"text": "This holds the poison."}, *docs[60:]])
     project.set(translate={"chunk_tokens": 100, "shard_tokens": 5000}, checks={"tolerate": ["omission"]})
     project.set(select={}, redo={"share": 0.3, "engine": {"model": "big"}}, engine={"concurrency": 16})
-    teacher.install(project)
+    teacher.install(project).set(quality={"features": "paper"})  # the quickest to train
     # Loaded once, since every attempt is a fork of this process.
     load_tokenizer(tokenizer), load_identifier(None)
     for module in ("experiments", "quality.score", "quality.train", "release.report", "release.export"):

@@ -96,6 +96,13 @@ def test_rejects_are_redone_unchanged_shards_are_linked_and_a_redo_can_be_redone
     assert status.complete and kletter_hpc.verify(project.folder / "last").ok
 
 
+def test_rejects_that_fail_again_do_not_pass_for_a_broken_engine(with_rejects, endpoint, monkeypatch):
+    monkeypatch.setattr("kletter_hpc.translate.rejects._RECENT", 2)
+    assert kletter_hpc.redo(with_rejects.config, until="merge").redone.rejected == 2
+    assert "out-redo" in with_rejects.status().notes[0]
+    assert len(kletter_hpc.usage(with_rejects.config).by["run"]) == 2
+
+
 def test_a_file_that_was_damaged_in_the_parent_does_not_pass_for_whole(with_rejects):
     path = max((with_rejects.out / "translated").iterdir())
     path.write_bytes(path.read_bytes()[:-1] + b"?")
@@ -105,12 +112,15 @@ def test_a_file_that_was_damaged_in_the_parent_does_not_pass_for_whole(with_reje
 
 def test_what_cannot_be_redone_is_refused(with_rejects, make_project):
     project = with_rejects
-    for options, message in (({"share": 0.2}, "need scores"), ({"dir": str(project.out)}, "outside")):
+    folders = ({"dir": str(project.out)}, "outside"), ({"dir": str(project.folder / "data")}, "other files")
+    for options, message in (({"share": 0.2}, "need scores"), *folders):
         with pytest.raises(KletterError, match=message):
             kletter_hpc.redo(project.config, **options)
     kletter_hpc.redo(project.config, until="merge")
     with pytest.raises(KletterError, match=r"engine.model: was 'test'.*\n.*new redo.dir"):
         kletter_hpc.redo(project.set(redo={"engine": {"model": "other"}}).config)
+    findings = kletter_hpc.doctor(project.set(redo={"engine": {"url": "http://127.0.0.1:1/v1"}}).config)
+    assert [finding.subject for finding in findings if finding.level == "error"] == ["redo: endpoint"]
     with pytest.raises(KletterError, match="a folder of `kletter redo`"):
         project.set(run={"dir": "out-redo"}).run()
 

@@ -135,10 +135,12 @@ def test_requests_that_outlast_the_trial_count_by_their_tokens_so_far(monkeypatc
 def test_the_template_states_its_cost_and_two_engines_on_a_node_get_half_of_it_each(tmp_path):
     (file := tmp_path / "b200.toml").write_text((TEMPLATES / "b200.toml").read_text())
     config = tune_config(load_config(file))
+    config.slurm.memory, config.slurm.sbatch = "800G", {"gres": "nvme:100,gpu:b200:8", "exclusive": True}
     assert "9 candidates" in (cost := cost_of(config)) and "at most 73.2" in cost
     (tuned := tmp_path / "elsewhere.toml").write_text(choose._config_text(config, "two-tp4"))
     own = load_config(tuned).slurm.resources("translate", uses_gpus=True)
-    assert (own.gpus_per_node, own.cpus, own.max_parallel) == (4, 16, 252)
+    assert (own.gpus_per_node, own.cpus, own.max_parallel, own.memory) == (4, 16, 252, "400G")
+    assert own.sbatch == {"gres": "nvme:100,gpu:b200:4", "exclusive": False}
     assert config.varied(Variant(engine={"args": {"max_num_seqs": 1}})).engine.args["data_parallel_size"] == 8
 
 
