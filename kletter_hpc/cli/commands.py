@@ -131,7 +131,7 @@ def verify(
     config: ConfigOrFolder,
     repair: Annotated[bool, Option("--repair", help="Withdraw damaged shards, for the next run to replace.")] = False,
 ) -> None:
-    """Prove that every input row is in exactly one place, and every file whole."""
+    """Prove that no row is lost or doubled, and every file whole."""
     result = kletter_hpc.verify(config, repair=repair)
     print(f"{result.rows:,} input rows: {result.translated:,} translated, {result.rejected:,} rejected")
     if result.problems:
@@ -178,7 +178,7 @@ def report(config: ConfigOrFolder) -> None:
 
 @app.command()
 def doctor(config: ConfigFile) -> None:
-    """Download the models, and find what would fail after hours in the queue."""
+    """Download the models, and find what would fail in the queue."""
     errors = 0
     for level, subject, message in kletter_hpc.doctor(config):
         print(f"{level:8}{subject}: {message}", flush=True)

@@ -30,7 +30,7 @@ def tune(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    """Try candidate settings, and write the config of the fastest that is no worse."""
+    """Find the fastest settings that are no worse, on your nodes."""
     from kletter_hpc.cli.show_experiments import tuning_text
 
     if tuning := kletter_hpc.tune(config, only=only or (), retry=retry, slurm=slurm, wait=wait, dry_run=dry_run):
@@ -53,7 +53,7 @@ def redo(
     dry_run: Annotated[bool, Option("--dry-run", help="State what it would do, and stop.")] = False,
     json: Json = False,
 ) -> None:
-    """Translate a run's rejects and worst documents again, into a new run folder."""
+    """Translate rejects and the worst again, into a new run."""
     from kletter_hpc.cli.show_experiments import cascade_text
 
     if trial and (dir or until or share is not None or min_score is not None):

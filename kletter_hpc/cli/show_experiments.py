@@ -50,7 +50,10 @@ def _candidates(candidates: list[Candidate]) -> list[str]:
 def tuning_text(tuning: Tuning) -> str:
     lines = _candidates(tuning.candidates)
     if tuning.chosen:
-        lines.append(f"\n{tuning.chosen} is the fastest that is not measurably worse than {tuning.reference}.")
+        if tuning.chosen == tuning.reference:
+            lines.append(f"\nNo candidate is clearly faster than {tuning.chosen} and no worse.")
+        else:
+            lines.append(f"\n{tuning.chosen} is the fastest that is not measurably worse than {tuning.reference}.")
         if not all(each.steady for each in tuning.candidates if each.name in (tuning.chosen, tuning.reference)):
             lines.append("That rests on rates that were not steady.")
         lines.append(f"Its config is {tuning.config}")

@@ -1,12 +1,13 @@
 """Counting and encoding text with a model's tokenizer."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from kletter_hpc.errors import KletterError
 from kletter_hpc.parallel import batched
@@ -53,7 +54,7 @@ class Tokenizer(Counter):
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "tokenizer.json"
-        spec = json.loads(self._file.read_bytes())
+        spec = orjson.loads(self._file.read_bytes())
         added = spec.get("added_tokens", [])
         # Splitting special tokens is not enough: <think> is an added token that is not special.
         self.control_strings: list[str] = [t["content"] for t in added if t["special"] or t["content"][:1] in "<["]
@@ -82,7 +83,7 @@ class Tokenizer(Counter):
 
     @cached_property
     def _full(self) -> Any:
-        return _build(json.loads(self._file.read_bytes()))
+        return _build(orjson.loads(self._file.read_bytes()))
 
     @cached_property
     def size(self) -> int:
@@ -178,5 +179,5 @@ def _build(spec: dict[str, Any]) -> Any:
     import tokenizers
 
     bare = spec | {"truncation": None, "padding": None, "post_processor": None}
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(bare))
+    tokenizer = tokenizers.Tokenizer.from_str(orjson.dumps(bare).decode())
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # 1.x, or 0.23 beside vLLM

@@ -33,12 +33,12 @@ def cost_of(config: Config) -> str:
     assert config.tune
     tune, count, gpus = config.tune, 1 + len(config.tune.candidates), config.trial_gpus
     usual, most = _USUAL_STARTUP_MINUTES + 1.5 * tune.minutes, tune.startup_minutes + 2 * tune.minutes
-    time = f"{count} candidates run for {tune.minutes:g} to {2 * tune.minutes:g} minutes each, after their start"
+    time = f"{count} {'candidates run' if count > 1 else 'candidate runs'} for {tune.minutes:g} to {2 * tune.minutes:g} minutes"
     if not gpus:
-        return f"{time}, without GPUs of their own"
+        return f"{time}, without GPUs"
     models = sorted({config.varied(each).engine.model for each in (Variant(), *tune.candidates.values())})
     return (
-        f"{time}, on {gpus} GPUs: an estimated {count * gpus * usual / 60:,.1f} GPU-hours, and at most "
+        f"{time} on {gpus} GPUs: with the starts, an estimated {count * gpus * usual / 60:,.1f} GPU-hours, and at most "
         f"{count * gpus * most / 60:,.1f} without preemptions{', plus the teacher' * bool(config.quality)}. "
         f"The models are {', '.join(models)}"
     )

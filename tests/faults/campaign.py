@@ -28,8 +28,10 @@ from pathlib import Path
 import kletter_hpc
 from kletter_hpc import KletterError
 from kletter_hpc.pipeline import Goal
+from kletter_hpc.quality.scan import Scan
 from kletter_hpc.store import models
 from kletter_hpc.text.langid import load_identifier
+from kletter_hpc.text.languages import language
 from kletter_hpc.text.tokens import load_tokenizer
 from tests.doubles import teacher
 from tests.doubles.endpoint import Endpoint
@@ -69,7 +71,7 @@ def make_project(folder, port, seed):
     project.set(select={}, redo={"share": 0.3, "engine": {"model": "big"}}, engine={"concurrency": 16})
     teacher.install(project).set(quality={"features": "paper"})  # the quickest to train
     # Loaded once, since every attempt is a fork of this process.
-    load_tokenizer(tokenizer), load_identifier(None)
+    load_tokenizer(tokenizer).end_of_text(None), load_identifier(None), language("de"), language("en"), Scan(["a"])
     for module in ("experiments", "quality.score", "quality.train", "release.report", "release.export"):
         import_module(f"kletter_hpc.{module}")
     import_module("catboost")
