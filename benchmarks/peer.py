@@ -17,7 +17,7 @@ from kletter_hpc.freeze import resolve
 from kletter_hpc.store import models
 from tests.doubles.batching import BatchingEngine, Layout
 from tests.doubles.endpoint import Endpoint, slow
-from tests.support import SMOLLM, wait_until
+from tests.support import SMOLLM, read_zst, wait_until
 
 SLOTS, SPEED, KILLS = 128, 40, 5
 TOOLS = ("kletter", "datatrove")
@@ -39,8 +39,8 @@ def compare(name, trial, docs, concurrency, forms):
         with scratch_project(endpoint.url) as project:
             project.set(engine={"concurrency": concurrency}, run={"max_reject_share": 1}).write(docs)
             figures.append(trial(tool, project, endpoint))
-            written = project.records("peer") if tool == "datatrove" else project.translated() + project.rejected()
-            assert len(written) == len(docs)
+            peers = [record for path in project.folder.glob("peer/*.zst") for record in read_zst(path)]
+            assert len(peers if tool == "datatrove" else project.translated() + project.rejected()) == len(docs)
         endpoint.stop()
     for (label, form), ours, theirs in zip(forms.items(), *figures, strict=True):
         report(f"{name}: {label}", f"{ours:{form}} against {theirs:{form}} (x{ours / theirs:.2f})")

@@ -33,7 +33,8 @@ def cost_of(config: Config) -> str:
     assert config.tune
     tune, count, gpus = config.tune, 1 + len(config.tune.candidates), config.trial_gpus
     usual, most = _USUAL_STARTUP_MINUTES + 1.5 * tune.minutes, tune.startup_minutes + 2 * tune.minutes
-    time = f"{count} {'candidates run' if count > 1 else 'candidate runs'} for {tune.minutes:g} to {2 * tune.minutes:g} minutes"
+    who = f"{count} candidates run" if count > 1 else "1 candidate runs"
+    time = f"{who} for {tune.minutes:g} to {2 * tune.minutes:g} minutes"
     if not gpus:
         return f"{time}, without GPUs"
     models = sorted({config.varied(each).engine.model for each in (Variant(), *tune.candidates.values())})
