@@ -4,7 +4,6 @@ import random
 import sys
 import time
 from collections import Counter
-from functools import cache
 from pathlib import Path
 
 from benchmarks.common import data, report
@@ -26,7 +25,6 @@ FLAGS = {
 }
 
 
-@cache
 def faults(pairs, target="de", model=None):
     checker = pair_checker("en", target, model)
     return [checker.check(source.strip(), output.strip()).faults for source, output in pairs]

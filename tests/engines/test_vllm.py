@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kletter_hpc import KletterError, load_config
+from kletter_hpc import KletterError
 from kletter_hpc.engines.base import EngineError, Message
 from kletter_hpc.engines.chat import ChatEncoder
 from kletter_hpc.resources import TEMPLATES
@@ -15,7 +15,7 @@ from kletter_hpc.text.tokens import Tokenizer
 from tests.engines.vllm_on_cpu import GERMAN, SENTENCES, engine_cores, is_gone, use_vllm
 from tests.support import require_extra, wait_until
 
-VLLM_TEMPLATES = [path for path in sorted(TEMPLATES.glob("*.toml")) if load_config(path).engine.kind == "vllm"]
+VLLM_TEMPLATES = [path for path in sorted(TEMPLATES.glob("*.toml")) if 'kind = "vllm"' in path.read_text()]
 
 
 def journalled(project):
@@ -95,14 +95,21 @@ import pydantic
 from kletter_hpc import load_config
 from kletter_hpc.engines.vllm import engine_args
 
-for template in sys.argv[2:]:
-    config = load_config(template).engine
+def variants(base):
+    changes = [*(base.tune.candidates.values() if base.tune else ()), base.redo]
+    return [base, *(base.varied(change) for change in changes if change)]
+
+for whole in (each for template in sys.argv[2:] for each in variants(load_config(template))):
+    config = whole.engine
     args = engine_args(config, sys.argv[1], sys.argv[1])
     import vllm.config
     parts = ("Model", "Cache", "Parallel", "Scheduler", "Compilation", "MultiModal")
     owners = [getattr(vllm.config, part + "Config") for part in parts]
     for key, value in config.vllm_args.items():
-        name = {"scheduling_policy": "policy"}.get(key, key)
+        if key == "speculative_config":
+            assert value.keys() <= vllm.config.SpeculativeConfig.__pydantic_fields__.keys()
+            continue
+        name = {"scheduling_policy": "policy", "kv_cache_dtype": "cache_dtype"}.get(key, key)
         fields = [owner.__pydantic_fields__[name] for owner in owners if name in owner.__pydantic_fields__]
         assert fields and getattr(args, key) == value, key
         for field in fields:
@@ -110,17 +117,17 @@ for template in sys.argv[2:]:
             pydantic.TypeAdapter(kind).validate_python(value, strict=True)
     limits = {key: config.vllm_args[key] for key in ("max_num_seqs", "max_num_batched_tokens", "max_model_len")}
     vllm.config.SchedulerConfig(**limits, is_encoder_decoder=False)
-    vllm.SamplingParams(**load_config(template).sampling.model_dump(exclude={"retry_temperature"}))
-    print(template)
+    vllm.SamplingParams(**whole.sampling.model_dump(exclude={"retry_temperature"}))
+    print(config.model)
 """
 
 
-def test_the_templates_arguments_pass_vllms_own_classes(project, tokenizer_folder):
+def test_the_arguments_of_templates_and_their_candidates_pass_vllms_own_classes(project, tokenizer_folder):
     env = use_vllm(project).env
     command = [sys.executable, "-c", CHECK_ARGUMENTS, tokenizer_folder, *VLLM_TEMPLATES]
     done = subprocess.run(command, capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == len(VLLM_TEMPLATES) >= 3
+    assert len(done.stdout.splitlines()) > 2 * len(VLLM_TEMPLATES) >= 8
 
 
 def test_an_unknown_argument_is_named_before_the_queue(project):

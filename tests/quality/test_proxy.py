@@ -104,7 +104,7 @@ def test_a_mismatch_is_refused(folder, tmp_path, change, message):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([*labels(), labels(1)[0] | {"score": float("nan")}], "row 150 of the labels: its score is NaN"),
+        ([*labels(), labels(1)[0] | {"score": float("nan")}], "row 150 of the labels: its score is missing or NaN"),
         (labels(30), "too small"),
         ([row | {"score": 0.5} for row in labels()], "nothing to learn"),
         (
