@@ -4,6 +4,10 @@ The engine's fullness is simulated; the rest is measured. Ours includes prepare,
 """
 
 import asyncio
+import os
+import random
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -16,7 +20,7 @@ from kletter_hpc.engines.ctranslate2 import CTranslate2Engine
 from kletter_hpc.freeze import resolve
 from kletter_hpc.store import models
 from tests.doubles.batching import BatchingEngine, Layout
-from tests.doubles.endpoint import Endpoint, slow
+from tests.doubles.endpoint import Endpoint
 from tests.support import SMOLLM, read_zst, wait_until
 
 SLOTS, SPEED, KILLS = 128, 40, 5
@@ -84,16 +88,22 @@ def on_a_real_model(tool, project, endpoint):
 
 
 def under_kills(tool, project, endpoint):
-    endpoint.behaviour = slow(0.5)
-    for _ in range(KILLS):
-        enough = len(endpoint.calls) + 3 * SLOTS + 17
-        with subprocess.Popen(command(tool, project), stderr=subprocess.DEVNULL) as process:
-            wait_until(lambda: len(endpoint.calls) >= enough, 120, 0.01)  # noqa: B023
-            time.sleep(0.2)
-            process.kill()
+    """Requests beyond those of an undisturbed run. They take 2 s on average, where a real one takes minutes."""
     measure(command(tool, project))
-    asked = [str([call.body["messages"], call.body["temperature"]]) for call in endpoint.document_calls]
-    return ((len(asked) - len(set(asked))) / KILLS,)
+    needed, rng = len(endpoint.document_calls), random.Random(0)
+    for folder in (project.out, *project.folder.glob("peer*")):
+        shutil.rmtree(folder, ignore_errors=True)
+    endpoint.behaviour = lambda call: asyncio.sleep(rng.uniform(0.5, 3.5))
+    for _ in range(KILLS):
+        enough = len(endpoint.calls) + 2 * SLOTS
+        with subprocess.Popen(command(tool, project), stderr=subprocess.DEVNULL, process_group=0) as process:
+            try:
+                wait_until(lambda: len(endpoint.calls) >= enough)  # noqa: B023
+                time.sleep(rng.random())
+            finally:
+                os.killpg(process.pid, signal.SIGKILL)  # with its helpers, as SLURM would
+    measure(command(tool, project))
+    return ((len(endpoint.document_calls) - 2 * needed) / KILLS,)
 
 
 def at_once(tool, project, endpoint):
@@ -110,7 +120,7 @@ def main():
     simulated = {"fullness (simulated)": ".1%", "documents per GPU-hour (simulated)": ",.0f"}
     compare("all, with four books", on_the_cost_model, everything, SLOTS * 11 // 10, simulated)
     compare("web pages x10", on_the_cost_model, larger, SLOTS * 11 // 10, simulated)
-    compare("web pages x2", under_kills, larger[: 2 * len(web)], SLOTS, {"requests redone per kill": ".0f"})
+    compare("web pages", under_kills, web, SLOTS, {"requests redone per kill": ".0f"})
     compare("web pages x10", at_once, larger, 500, {"documents per CPU-second": ".0f", "peak MB": ".0f"})
     compare("t5-small on news", on_a_real_model, news, 64, {"seconds of the engine": ".1f", "requests": "d"})
 
