@@ -25,7 +25,7 @@ def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") 
     skipped: set[Path] = set()
     for pattern in patterns:
         named = config.path(pattern)
-        if named.is_file() and not is_readable(named):
+        if named.is_file() and not is_readable(named) and named.suffix.lower() not in COMPRESSIONS:
             raise KletterError(f"{key}: {named} has no suffix that is read here ({FORMATS})")
         everything = set(_expand(config, pattern))
         if broken := sorted(path for path in everything if not os.path.exists(path)):

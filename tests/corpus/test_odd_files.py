@@ -77,6 +77,13 @@ def test_brackets_loops_and_leftovers_in_paths(project):
         assert [each.record["origin"]["file"] for each in kletter_hpc.documents(project.config)] == ["a.jsonl"]
 
 
+def test_what_a_folder_leaves_out_is_read_when_it_is_named(project):
+    project.write(DOCS[:1]), project.write(DOCS[:1], "_temporary/b.jsonl")
+    project.write(gzip.compress(jsonl(DOCS[:1])), "c.log.gz")
+    project.set(input={"paths": ["data", "data/_temporary/b.jsonl", "data/c.log.gz"]})
+    assert project.run(until="index").documents.total == 3
+
+
 @pytest.mark.parametrize("pattern", ["data", "data/*/*.jsonl"])
 @pytest.mark.parametrize("target", ["/unmounted", "en2"])
 def test_a_link_that_leads_nowhere_is_named(project, pattern, target):
