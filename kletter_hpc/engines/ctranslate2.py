@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kletter_hpc.engines.base import EngineError, Reply, Request
 from kletter_hpc.engines.convert import converted
@@ -15,6 +15,7 @@ from kletter_hpc.text.chunks import pack
 from kletter_hpc.text.languages import language
 from kletter_hpc.text.split import Span
 from kletter_hpc.text.tokens import SentencePiece, source_spm
+from kletter_hpc.text.wrapping import unwrapped, wrapped_like
 
 _END = "</s>"
 _LONGEST_SENTENCE = 160
@@ -37,10 +38,15 @@ def _between_markup(text: str, line: Span) -> list[Span]:
     return spans
 
 
+class _Search(NamedTuple):
+    temperature: float
+    retry: bool
+
+
 @dataclass
 class _Job:
     sentences: list[list[str]]
-    temperature: float
+    search: _Search
     results: asyncio.Future[list[list[str]]]
 
 
@@ -84,10 +90,10 @@ class CTranslate2Engine:
         return self._source.model.encode(prefix, out_type=str)
 
     async def generate(self, request: Request) -> Reply:
-        text = request.text
-        spans = self._sentences(text)
-        pieces = [[*self._prefix, *self._source.model.encode(text[a:b], out_type=str), _END] for a, b in spans]
-        job = _Job(pieces, request.temperature, asyncio.get_running_loop().create_future())
+        text, flowing = request.text, unwrapped(request.text)
+        spans = self._sentences(flowing)
+        pieces = [[*self._prefix, *self._source.model.encode(flowing[a:b], out_type=str), _END] for a, b in spans]
+        job = _Job(pieces, _Search(request.temperature, request.retry), asyncio.get_running_loop().create_future())
         self._waiting.put_nowait(job)
         results = await job.results
         output, position, finish = [], 0, "stop"
@@ -95,7 +101,7 @@ class CTranslate2Engine:
             sentence = self._target.model.decode_pieces([token for token in tokens if token != _END])
             if tokens[-1:] != [_END]:
                 finish = "length"
-            output += [text[position:start], sentence]
+            output += [text[position:start], wrapped_like(text[start:end], sentence)]
             position = end
         return Reply("".join(output) + text[position:], finish, sum(map(len, results)))
 
@@ -112,16 +118,16 @@ class CTranslate2Engine:
             jobs = [await self._waiting.get()]
             while not self._waiting.empty() and sum(len(job.sentences) for job in jobs) < _ROUND_SENTENCES:
                 jobs.append(self._waiting.get_nowait())
-            for temperature in {job.temperature for job in jobs}:
-                alike = [job for job in jobs if job.temperature == temperature]
+            for search in {job.search for job in jobs}:
+                alike = [job for job in jobs if job.search == search]
                 sentences = [sentence for job in alike for sentence in job.sentences]
-                results = iter(await asyncio.to_thread(self._translate, sentences, temperature))
+                results = iter(await asyncio.to_thread(self._translate, sentences, *search))
                 for job in alike:
                     own = [next(results) for _ in job.sentences]
                     if not job.results.cancelled():
                         job.results.set_result(own)
 
-    def _translate(self, sentences: list[list[str]], temperature: float) -> list[list[str]]:
+    def _translate(self, sentences: list[list[str]], temperature: float, retry: bool) -> list[list[str]]:
         order = sorted(range(len(sentences)), key=lambda i: -len(sentences[i]))
         pending = []
         for first in range(0, len(order), _BATCH_SENTENCES):
@@ -129,7 +135,7 @@ class CTranslate2Engine:
             pending += self._translator.translate_batch(
                 batch,
                 asynchronous=True,
-                beam_size=1,  # a beam of 3 adds one point of chrF and halves the speed
+                beam_size=3 if retry else 1,  # a beam derails less often, at half the speed
                 max_decoding_length=min(2 * len(batch[0]) + 32, 500),
                 disable_unk=True,
                 return_end_token=True,

@@ -1,4 +1,5 @@
 import json
+import textwrap
 
 import pytest
 import sacrebleu
@@ -29,6 +30,17 @@ def test_every_sentence_is_translated_and_what_has_no_words_is_kept(t5):
     t5.run()
     [text] = t5.texts()
     assert "Haus" in text and "Garten" in text and "\n\n***\n  12:30\n" in text
+
+
+def test_sentences_that_are_wrapped_over_lines_are_translated_whole(t5):
+    text = (
+        "The old teacher, who had lived in the small town for many years, opened the window every morning and "
+        "listened to the children in the garden. Nobody in the town knew why he never went down to speak with them."
+    )
+    t5.write([{"text": text}, {"text": textwrap.fill(text, 60)}])
+    t5.run()
+    flowing, wrapped = t5.texts()
+    assert wrapped.replace("\n", " ") == flowing and wrapped.count("\n") == 3
 
 
 def test_a_language_that_t5_lacks_is_refused(t5):

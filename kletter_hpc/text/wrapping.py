@@ -1,0 +1,39 @@
+"""Paragraphs that were wrapped to a width, as in old books and mail. Their line breaks fall inside sentences."""
+
+import re
+from itertools import pairwise
+
+from kletter_hpc.text import split
+
+_NARROWEST, _WIDEST = 45, 120
+_BREAK = re.compile(r"\s*\n\s*")
+_BLOCK_START = re.compile(r"(?:#{1,6}|[-*+•>]|\d{1,3}[.)])\s|\|")
+
+
+def unwrapped(text: str) -> str:
+    """With spaces for those breaks, so that every character keeps its place."""
+    pieces, position = [], 0
+    for paragraph in split.paragraphs(text, (0, len(text))):
+        lines = split.lines(text, paragraph)
+        joints = [
+            (end, start)
+            for (begin, end), (start, _) in pairwise(lines)
+            if end - begin >= _NARROWEST and text[begin] not in "#|" and not _BLOCK_START.match(text, start)
+        ]
+        goes_on = any(text[end - 1] not in ".!?:" and text[start].islower() for end, start in joints)
+        if goes_on and all(end - begin <= _WIDEST for begin, end in lines):
+            for end, start in joints:
+                pieces += [text[position:end], " " * (start - end)]
+                position = start
+    return "".join(pieces) + text[position:]
+
+
+def wrapped_like(source: str, translation: str) -> str:
+    """With the source's line breaks, each at the space that is about as far in."""
+    spaces = [match.start() for match in re.finditer(" ", translation)]
+    breaks: dict[int, str] = {}
+    for match in _BREAK.finditer(source):
+        if free := [space for space in spaces if space not in breaks]:
+            aim = match.start() * len(translation) / len(source)
+            breaks[min(free, key=lambda space: abs(space - aim))] = match[0]  # noqa: B023
+    return "".join(breaks.get(place, character) for place, character in enumerate(translation))
