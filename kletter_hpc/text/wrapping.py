@@ -6,7 +6,6 @@ from itertools import pairwise
 from kletter_hpc.text import split
 
 _NARROWEST, _WIDEST = 45, 120
-_BREAK = re.compile(r"\s*\n\s*")
 _BLOCK_START = re.compile(r"(?:#{1,6}|[-*+•>]|\d{1,3}[.)])\s|\|")
 
 
@@ -32,8 +31,8 @@ def wrapped_like(source: str, translation: str) -> str:
     """With the source's line breaks, each at the space that is about as far in."""
     spaces = [match.start() for match in re.finditer(" ", translation)]
     breaks: dict[int, str] = {}
-    for match in _BREAK.finditer(source):
-        if free := [space for space in spaces if space not in breaks]:
+    for match in re.finditer(r"\s+", source):
+        if match[0].splitlines() != [match[0]] and (free := [space for space in spaces if space not in breaks]):
             aim = match.start() * len(translation) / len(source)
-            breaks[min(free, key=lambda space: abs(space - aim))] = match[0]  # noqa: B023
+            breaks[min(free, key=lambda space: abs(space - aim))] = match[0]
     return "".join(breaks.get(place, character) for place, character in enumerate(translation))
