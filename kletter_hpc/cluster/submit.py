@@ -137,7 +137,7 @@ class _Submitter:
         queued = sum(len(array.tasks) for array in ticket.arrays)
         already = sum(self._survey.is_active(job) for array in active for job in array.jobs().values())
         log.info(
-            "%s: %d tasks queued%s, %d in the queue already, %d left for later; job %s carries on after them",
+            "%s: %d queued%s, %d in the queue already, %d left for later; job %s carries on after them",
             self._stage.name, queued, "".join(f" as job {array.id}" for array in ticket.arrays), already,
             len(wanted) - queued, followup,
         )  # fmt: skip

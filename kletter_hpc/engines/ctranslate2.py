@@ -136,6 +136,7 @@ class CTranslate2Engine:
                 batch,
                 asynchronous=True,
                 beam_size=3 if retry else 1,  # a beam derails less often, at half the speed
+                no_repeat_ngram_size=6 if retry and temperature else 0,
                 max_decoding_length=min(2 * len(batch[0]) + 32, 500),
                 disable_unk=True,
                 return_end_token=True,
