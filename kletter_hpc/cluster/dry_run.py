@@ -50,10 +50,8 @@ def _cost(run: RunFolder, shards: int, tokens: int) -> list[str]:
     worked = [usage for usage in attempts_usage(Survey(run)) if usage.stage == "translate"]
     gpus = max([own.gpus_per_node or run.config.engine.gpus, *(usage.gpus for usage in worked[-1:])])
     if done := sum(usage.source_tokens for usage in worked):
-        rate, basis = (
-            done / sum(usage.seconds for usage in worked),
-            "this run's measured rate, start-up included",
-        )
+        rate = done / max(sum(usage.seconds for usage in worked), 1)  # sacct counts whole seconds
+        basis = "this run's measured rate, start-up included"
     else:
         rate = _PAPER_TOKENS_PER_GPU_SECOND * max(gpus, 1)
         basis = "the paper's rate on B200s; a trial with --shards 1 measures yours"

@@ -54,6 +54,7 @@ class SlurmProject(Project):
         return self
 
     async def _hold(self, call):
+        await asyncio.sleep(call.is_probe)  # sacct would count a quicker attempt as no time at all
         while not call.is_probe and self.allowed <= 0 and not self.gate.is_set():
             await asyncio.sleep(0.05)
         self.allowed -= not call.is_probe

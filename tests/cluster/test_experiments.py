@@ -22,7 +22,7 @@ def test_candidates_run_as_one_array_and_a_redo_follows_its_stages(cluster, proj
     assert [len(array["tasks"]) for own in tickets if own["stage"] == "trial" for array in own["arrays"]] == [2]
 
     project.set(engine={"concurrency": 64}).run()
-    endpoint.behaviour = lambda call: None
+    endpoint.behaviour = slow(0.6)  # sacct counts whole seconds
     assert kletter_hpc.redo(project.config, until="merge", wait=True).documents.translated == 400
     usage = kletter_hpc.usage(project.folder / "out-redo").by["stage"]
     assert usage["translate"].gpu_hours > 0 == usage["merge"].gpu_hours

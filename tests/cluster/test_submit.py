@@ -144,7 +144,8 @@ def test_real_comet_scores_the_pilot_in_its_own_environment(tiny_comet, cluster,
 
 
 def test_the_later_stages_run_as_arrays_and_the_report_has_the_gpu_hours(cluster, scored):
-    scored.set(slurm={"gpus_per_node": 8}, select={"file_tokens": 20_000}).run()
+    slurm = {"gpus_per_node": 8, "pilot": {"setup": ["sleep 1"]}}  # sacct counts whole seconds
+    scored.set(slurm=slurm, select={"file_tokens": 20_000}).run()
     done = scored.cli("submit", "--wait")
     assert done.returncode == 0, done.stderr
     assert scored.status().complete and scored.verifies()
