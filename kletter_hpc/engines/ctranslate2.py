@@ -21,7 +21,7 @@ _END = "</s>"
 _LONGEST_SENTENCE = 160
 _BATCH_SENTENCES = 32
 _ROUND_SENTENCES = 256
-_LINE_MARK = re.compile(r"(?:(?:#{1,6}|[-*+•>]|\d{1,3}[.)])\s+)*")
+_LINE_MARK = re.compile(rf"(?:{split.LINE_MARK}\s*)*")
 _CELL_MARK = re.compile(r"\|")
 
 

@@ -7,6 +7,8 @@ from itertools import pairwise
 
 Span = tuple[int, int]
 
+LINE_MARK = r"(?:#{1,6}|[-*+•>]|\d{1,3}[.)])\s"
+"""What begins a heading, a list item or a quotation."""
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _LINE_END = re.compile(r"[\n\r\u2028\u2029]")
 # blingfire needs some forty bytes of memory per character.

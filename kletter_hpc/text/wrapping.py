@@ -6,7 +6,7 @@ from itertools import pairwise
 from kletter_hpc.text import split
 
 _NARROWEST, _WIDEST = 45, 120
-_BLOCK_START = re.compile(r"(?:#{1,6}|[-*+•>]|\d{1,3}[.)])\s|\|")
+_BLOCK_START = re.compile(rf"{split.LINE_MARK}|\|")
 
 
 def unwrapped(text: str) -> str:

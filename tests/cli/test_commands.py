@@ -34,7 +34,8 @@ def test_the_demo_runs_twice_and_says_that_its_model_is_a_toy(tmp_path):
 @pytest.mark.parametrize("name", [path.stem for path in TEMPLATES.glob("*.toml")])
 def test_init_writes_a_config_and_overwrites_none(tmp_path, name):
     assert kletter("init", name, cwd=tmp_path).returncode == 0
-    assert load_any(tmp_path / f"{name}.toml").run_dir.parent == tmp_path
+    folder = {"cascade": "drafts", "ablate": "ablation"}.get(name, "out")
+    assert load_any(tmp_path / f"{name}.toml").run_dir == tmp_path / folder
     assert "exists" in kletter("init", name, cwd=tmp_path).stderr
     assert name in kletter("init", "--help", cwd=tmp_path).stdout
 
