@@ -9,10 +9,10 @@ from collections import defaultdict
 import numpy as np
 
 from benchmarks.common import data
-from kletter_hpc.quality.proxy import Extractor
-from kletter_hpc.quality.train import Label, predict_held_out
-from kletter_hpc.redoing.escalation import better_by, escalated
-from kletter_hpc.store.sample import hash64
+from kletter_hpc.common.hashing import hash64
+from kletter_hpc.experiments.redo.escalation import better_by, escalated
+from kletter_hpc.stages.quality.proxy import Extractor
+from kletter_hpc.stages.quality.train import Label, predict_held_out
 from kletter_hpc.text.signals import pair_signals
 
 SHARES = (0, 0.1, 0.2, 0.3, 0.5, 1)

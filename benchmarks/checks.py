@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.common import data, report
 from kletter_hpc.checks.pairs import pair_checker
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 from kletter_hpc.text.tokens import load_tokenizer
 
 # The rule-made flags of system_outputs_wmt24, and the fault that each should be.
@@ -90,7 +90,7 @@ def main(model=None):
         print(f"{name}: {sum(map(bool, found))} of {len(found)}", dict(Counter(f for own in found for f in own)))
 
     pairs = [(doc["en"], doc["de"]) for doc in data("parallel_docs")]
-    tokenizer = load_tokenizer(models.resolve("FacebookAI/xlm-roberta-base", Path.cwd()).path)  # as frugal as Qwen's
+    tokenizer = load_tokenizer(hub.resolve("FacebookAI/xlm-roberta-base", Path.cwd()).path)  # as frugal as Qwen's
     tokens, began = sum(tokenizer.count_each([output for _, output in pairs])), time.process_time()
     faults(pairs, model=model)
     rate = tokens / (time.process_time() - began)

@@ -11,10 +11,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from kletter_hpc.stages.translate.worker import translate_worker
 from kletter_hpc.store.attempts import Attempt, Place
 from kletter_hpc.store.commit import settle
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.translate.stage import translate_worker
 from tests.doubles.text import english
 from tests.support import SMOLLM, Project, read_zst, shared
 

@@ -14,8 +14,8 @@ from unittest.mock import patch
 
 from benchmarks.common import report, scratch_project, translate_shard
 from kletter_hpc import load_config
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.engines.base import EngineError
-from kletter_hpc.resources import TEMPLATES
 from tests.doubles.batching import DP8_EP, SMALL_CACHE, TP8, VirtualEngine
 from tests.doubles.text import english
 from tests.support import jsonl

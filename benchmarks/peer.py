@@ -15,10 +15,10 @@ from pathlib import Path
 
 from benchmarks.common import data, measure, report, scratch_project
 from kletter_hpc import load_config
+from kletter_hpc.common import hub
 from kletter_hpc.engines.base import Message, Request
 from kletter_hpc.engines.ctranslate2 import CTranslate2Engine
-from kletter_hpc.freeze import resolve
-from kletter_hpc.store import models
+from kletter_hpc.stages.resolve import resolve
 from tests.doubles.batching import BatchingEngine, Layout
 from tests.doubles.endpoint import Endpoint
 from tests.support import SMOLLM, read_zst, wait_until
@@ -30,7 +30,7 @@ TOOLS = ("kletter", "datatrove")
 def command(tool, project):
     if tool == "kletter":
         return project.command("run", "--until", "translate")
-    engine, tokenizer = project.settings["engine"], models.resolve(SMOLLM, Path.cwd()).path / "tokenizer.json"
+    engine, tokenizer = project.settings["engine"], hub.resolve(SMOLLM, Path.cwd()).path / "tokenizer.json"
     arguments = project.folder, engine["url"], tokenizer, engine["concurrency"]
     return [sys.executable, "-m", "benchmarks.peer_job", *map(str, arguments)]
 

@@ -13,8 +13,8 @@ from datatrove.pipeline.filters import GopherQualityFilter, GopherRepetitionFilt
 import kletter_hpc
 from benchmarks.common import report
 from benchmarks.proxy import german_documents, labelled, megabytes_per_cpu_second
-from kletter_hpc.quality.proxy import Proxy
-from kletter_hpc.store.models import resolve_file
+from kletter_hpc.common.hub import resolve_file
+from kletter_hpc.stages.quality.proxy import Proxy
 from kletter_hpc.text.langid import load_identifier
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import kletter_hpc
 from benchmarks.common import data, report
-from kletter_hpc.quality.proxy import Proxy
-from kletter_hpc.store.sample import hash64
+from kletter_hpc.common.hashing import hash64
+from kletter_hpc.stages.quality.proxy import Proxy
 from kletter_hpc.text.signals import pair_signals
 
 FOLDS = 5

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from benchmarks.common import data, measure, report, scratch_project
 from kletter_hpc import KletterError
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 from tests.doubles import teacher
 from tests.doubles.endpoint import Endpoint
 from tests.support import SMOLLM
@@ -41,7 +41,7 @@ def journal_everything(project):
     """As after a kill just before the commit."""
     for name in ("work/translate", "translated", "rejected"):
         shutil.rmtree(project.out / name, ignore_errors=True)
-    with patch("kletter_hpc.translate.stage.commit_shard", side_effect=KletterError), suppress(KletterError):
+    with patch("kletter_hpc.stages.translate.stage.commit_shard", side_effect=KletterError), suppress(KletterError):
         project.run()
 
 
@@ -53,7 +53,7 @@ def main():
         megabytes = sum(len(doc["text"].encode()) for doc in docs) / 1e6
         print(f"\n{interface}: {len(docs):,} documents, {megabytes:.0f} MB")
         with scratch_project(endpoint.url) as project:
-            engine = {"concurrency": 256, "tokenizer": str(models.resolve(SMOLLM, project.folder).path)}
+            engine = {"concurrency": 256, "tokenizer": str(hub.resolve(SMOLLM, project.folder).path)}
             project.set(engine=engine, select={}, redo={"share": 0.2}).write(docs)
             teacher.install(project).set(quality={"documents": 1000, "floor": 0})
             for name, step in STEPS.items():

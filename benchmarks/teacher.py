@@ -6,8 +6,8 @@ from contextlib import closing
 from benchmarks.common import report, scratch_project
 from benchmarks.proxy import correlations, labelled
 from kletter_hpc import load_config
-from kletter_hpc.freeze import resolve
-from kletter_hpc.quality.teacher import Teacher
+from kletter_hpc.stages.resolve import resolve
+from kletter_hpc.teachers.pool import Teacher
 
 
 def main():

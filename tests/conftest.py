@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 from kletter_hpc.text.tokens import load_tokenizer
 from tests.doubles import teacher
 from tests.doubles.endpoint import Endpoint
@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def tokenizer_folder():
-    return models.resolve(SMOLLM, Path.cwd()).path
+    return hub.resolve(SMOLLM, Path.cwd()).path
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ import pytest
 import tomli_w
 
 import kletter_hpc
-from kletter_hpc.store.zstd import open_zstd
+from kletter_hpc.common.zstd import open_zstd
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from kletter_hpc.errors import KletterError, explain
+from kletter_hpc.common.errors import KletterError, explain
 
 
 def main() -> None:

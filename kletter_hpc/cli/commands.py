@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import kletter_hpc
 from kletter_hpc.cli import experiments
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 
 app = typer.Typer(
     help="Translate a pretraining corpus with an LLM, here or on SLURM.",

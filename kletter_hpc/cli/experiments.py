@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import kletter_hpc
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 
 app = typer.Typer()
 

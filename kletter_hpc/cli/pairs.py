@@ -1,6 +1,5 @@
 """Printing checked pairs, and documents side by side."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -12,11 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kletter_hpc.errors import KletterError
-from kletter_hpc.store.documents import Document
-
-# A document must not be able to steer the terminal.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.logs import printable
+from kletter_hpc.stages.documents import Document
 
 
 def print_line(row: object) -> None:
@@ -79,4 +76,4 @@ def print_documents(documents: list[Document], as_json: bool) -> None:
 
 
 def _plain(text: str) -> Text:
-    return Text(_CONTROL.sub("\ufffd", text.replace("\r\n", "\n").removesuffix("\r")))
+    return Text(printable(text))

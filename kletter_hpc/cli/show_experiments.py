@@ -1,11 +1,11 @@
 """The tables of tune, redo --trial and ablate."""
 
 from kletter_hpc.cli.tables import counts, table
-from kletter_hpc.progress import duration
-from kletter_hpc.redoing.cascade import Cascade
-from kletter_hpc.store.ablation import CORE, Results
-from kletter_hpc.store.scores import Estimate
-from kletter_hpc.tuning.choose import Candidate, Tuning
+from kletter_hpc.common.estimate import Estimate
+from kletter_hpc.common.logs import duration
+from kletter_hpc.experiments.ablate.records import CORE, Results
+from kletter_hpc.experiments.redo.cascade import Cascade
+from kletter_hpc.experiments.tune.choose import Candidate, Tuning
 
 
 def _estimate(own: Estimate | None, form: str = ".3f", scale: float = 1) -> str:

@@ -7,7 +7,7 @@ from rich.console import Console
 from kletter_hpc.cli.tables import counts, table
 from kletter_hpc.cluster.status import Status
 from kletter_hpc.cluster.survey import State
-from kletter_hpc.progress import duration
+from kletter_hpc.common.logs import duration
 
 _MOST_PROBLEMS = 10
 

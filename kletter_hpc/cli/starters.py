@@ -8,9 +8,9 @@ from pathlib import Path
 import orjson
 
 import kletter_hpc
-from kletter_hpc.errors import KletterError
-from kletter_hpc.resources import TEMPLATES
-from kletter_hpc.store.zstd import open_zstd
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.resources import TEMPLATES
+from kletter_hpc.common.zstd import open_zstd
 
 
 def write_template(name: str, file: Path | None) -> None:

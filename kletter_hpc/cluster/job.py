@@ -10,15 +10,15 @@ import threading
 import time
 from pathlib import Path
 
-from kletter_hpc.cluster.caches import share_caches
 from kletter_hpc.cluster.script import RETRY, log_folder, resources
 from kletter_hpc.cluster.survey import Survey, gives_up
 from kletter_hpc.cluster.tickets import is_cancelled, read_tickets
 from kletter_hpc.cluster.usage import save_snapshot
+from kletter_hpc.common.errors import Interrupted, KletterError
+from kletter_hpc.common.logs import log_to_stderr
 from kletter_hpc.engines.node import isolate_engine
-from kletter_hpc.errors import Interrupted, KletterError
-from kletter_hpc.pipeline import do_task, stages_of
-from kletter_hpc.progress import log_to_stderr
+from kletter_hpc.runner.tasks import do_task, stages_of
+from kletter_hpc.stages.translate.caches import share_caches
 from kletter_hpc.store.attempts import Attempt, Place, read_heartbeats
 from kletter_hpc.store.folder import RunFolder
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kletter_hpc.cluster.endings import endings_folder
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.config import Config
 from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.config.slurm import Resources, minutes
-from kletter_hpc.errors import KletterError
-from kletter_hpc.resources import TEMPLATES
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.stage import Stage
 

@@ -5,10 +5,10 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from kletter_hpc.errors import KletterError
-from kletter_hpc.pipeline import stages_of
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.runner.tasks import stages_of
+from kletter_hpc.stages.run import parse_settings
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.frozen import parse_settings
 
 
 def check_environment(run: RunFolder, stage: str, thorough: bool) -> list[str]:

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Collection
 from typing import NamedTuple
 
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 
 _ENDED = {
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT",

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 from kletter_hpc.cluster.submit import last_goal
 from kletter_hpc.cluster.survey import Survey, survey_if_possible
 from kletter_hpc.cluster.usage import attempts_usage
-from kletter_hpc.pipeline import Goal
+from kletter_hpc.runner.tasks import Goal
+from kletter_hpc.stages.prepare.shards import Index, ShardManifest, read_index, read_shard_manifests
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.shards import Index, ShardManifest, read_index, read_shard_manifests
 from kletter_hpc.store.usage import AttemptUsage, describe_source
 
 _SLURM_SECONDS = 5

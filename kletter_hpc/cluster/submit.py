@@ -15,9 +15,9 @@ from kletter_hpc.cluster.job import run_task
 from kletter_hpc.cluster.slurm import SlurmError
 from kletter_hpc.cluster.survey import Survey
 from kletter_hpc.cluster.tickets import Batch, Ticket, is_cancelled, read_tickets
-from kletter_hpc.errors import KletterError
-from kletter_hpc.pipeline import Goal
-from kletter_hpc.progress import log_to_stderr
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.logs import log_to_stderr
+from kletter_hpc.runner.tasks import Goal
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.stage import Stage
 

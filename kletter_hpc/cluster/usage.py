@@ -5,11 +5,11 @@ from collections import defaultdict
 from kletter_hpc.cluster.endings import outcome
 from kletter_hpc.cluster.slurm import AccountedAttempt
 from kletter_hpc.cluster.survey import Survey, survey_if_possible
-from kletter_hpc.pipeline import stages_of
+from kletter_hpc.runner.tasks import stages_of
+from kletter_hpc.stages.prepare.shards import read_shard_manifests
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Heartbeat
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.shards import read_shard_manifests
 from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
 

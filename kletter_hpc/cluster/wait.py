@@ -7,8 +7,8 @@ from collections import Counter
 from kletter_hpc.cluster.slurm import SlurmError
 from kletter_hpc.cluster.submit import advance
 from kletter_hpc.cluster.survey import Survey, TaskState
-from kletter_hpc.errors import KletterError
-from kletter_hpc.pipeline import Goal
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.runner.tasks import Goal
 from kletter_hpc.store.folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config.ablate import AblationConfig
-from kletter_hpc.config.habits import mistakes, parse_float
+from kletter_hpc.config.common_mistakes import mistakes, parse_float
 from kletter_hpc.config.schema import Config
 from kletter_hpc.config.table import describe
-from kletter_hpc.errors import KletterError
 
 _TOML_RULES = (
     'Text stands between straight quotes ("), paths have /, spaces are plain, and true and false are lower case'

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from kletter_hpc.engines.base import Engine, EngineError
-from kletter_hpc.store.frozen import Frozen
+from kletter_hpc.stages.run import Frozen
 
 _EXTRAS = {"vllm": "vllm", "ctranslate2": "cpu"}
 

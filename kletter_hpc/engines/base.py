@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 
 
 class Message(NamedTuple):

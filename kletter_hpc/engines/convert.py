@@ -5,8 +5,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from kletter_hpc.common.hub import Model
 from kletter_hpc.engines.base import EngineError
-from kletter_hpc.store.models import Model
 
 log = logging.getLogger(__name__)
 

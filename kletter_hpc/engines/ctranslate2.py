@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from kletter_hpc.common.parallel import cores
 from kletter_hpc.engines.base import EngineError, Reply, Request
 from kletter_hpc.engines.convert import converted
-from kletter_hpc.parallel import cores
-from kletter_hpc.store.frozen import Frozen
+from kletter_hpc.stages.run import Frozen
 from kletter_hpc.text import protect, split
 from kletter_hpc.text.chunks import pack
 from kletter_hpc.text.languages import language

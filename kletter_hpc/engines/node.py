@@ -5,9 +5,9 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from kletter_hpc.errors import KletterError
-from kletter_hpc.store.files import fingerprint
-from kletter_hpc.store.frozen import Frozen
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.hashing import fingerprint
+from kletter_hpc.stages.run import Frozen
 
 _CACHES = (
     "VLLM_CACHE_ROOT",

@@ -17,7 +17,7 @@ import aiohttp
 import orjson
 
 from kletter_hpc.engines.base import EngineError, Reply, Request, RequestError
-from kletter_hpc.store.frozen import Frozen
+from kletter_hpc.stages.run import Frozen
 from kletter_hpc.text.tokens import load_tokenizer
 
 _TRIES = 5

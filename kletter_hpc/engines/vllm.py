@@ -14,7 +14,7 @@ from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.engines.base import EngineError, Reply, Request, RequestError
 from kletter_hpc.engines.chat import ChatEncoder
 from kletter_hpc.engines.reaper import Reaper
-from kletter_hpc.store.frozen import Frozen
+from kletter_hpc.stages.run import Frozen
 from kletter_hpc.text.tokens import load_tokenizer
 
 _PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -7,16 +7,24 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pydantic import BaseModel
+
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config.site import SiteConfig
-from kletter_hpc.errors import KletterError
 from kletter_hpc.inputs.readers import COMPRESSIONS, FORMATS, is_readable
-from kletter_hpc.store.frozen import InputFile
 
 log = logging.getLogger(__name__)
 
 # What the datasets library leaves beside the data.
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 _LEFTOVERS = {"_temporary", "_delta_log", "__MACOSX"}
+
+
+class InputFile(BaseModel):
+    name: str
+    """Relative to the inputs' common folder."""
+    size: int
+    mtime_ns: int
 
 
 def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") -> tuple[Path, list[InputFile]]:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config.schema import InputConfig
-from kletter_hpc.errors import KletterError
 from kletter_hpc.inputs.readers import FileReader
-from kletter_hpc.inputs.rows import RowParser
-from kletter_hpc.store.parts import Row
+from kletter_hpc.inputs.rows import Row, RowParser
 from kletter_hpc.text.tokens import Tokenizer
 
 # So many rows without a single text mean a wrong file: at its end, or before that.

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config.schema import InputConfig
-from kletter_hpc.errors import KletterError
+from kletter_hpc.inputs.discover import InputFile
 from kletter_hpc.inputs.files import other_kind
 from kletter_hpc.inputs.readers import FileReader
 from kletter_hpc.inputs.rows import RowParser, field_names, locate
-from kletter_hpc.store.frozen import InputFile
 from kletter_hpc.text.tokens import Tokenizer
 
 _PREVIEW_ROWS = 1000

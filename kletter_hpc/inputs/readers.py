@@ -17,10 +17,10 @@ from typing import Any, BinaryIO, NamedTuple
 import zstandard
 from pydantic_core import from_json
 
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.hashing import sha256
+from kletter_hpc.common.zstd import open_zstd
 from kletter_hpc.inputs.streams import open_streams
-from kletter_hpc.store.files import sha256
-from kletter_hpc.store.zstd import open_zstd
 
 FORMATS = ".jsonl, .ndjson or .json (plain, .gz, .zst, .zstd, .bz2, .xz) or .parquet files"
 COMPRESSIONS: dict[str, Callable[[BinaryIO], Any]] = {

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,30 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from kletter_hpc.config.schema import InputConfig
 from kletter_hpc.inputs.readers import EXCERPT, BadRow, too_large
-from kletter_hpc.store.parts import Row
 from kletter_hpc.text.tokens import Tokenizer
 
 # NVIDIA's ClimbMix. Other lists of integers are decoded only when text_field names them.
 _CLIMBMIX = {"tokens", "token_count", "cluster_id"}
 
 Location = tuple[dict[str, Any], str]
+
+
+@dataclass(slots=True)
+class Row:
+    """Id, cluster and metadata are JSON text, which later stages copy and never parse."""
+
+    file: str
+    row: int
+    text: str
+    id: str
+    cluster: str = "null"
+    metadata: str = "{}"
+    tokens: int = 0
+    reason: str | None = None
+    detail: str | None = None
+    """Without a reason: why an earlier run rejected it."""
+    position: int = 0
+    """Within the part when stored, within the shard when read."""
 
 
 def locate(fields: dict[str, Any], name: str) -> Location | None:

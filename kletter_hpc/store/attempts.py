@@ -11,8 +11,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from kletter_hpc.errors import Interrupted
-from kletter_hpc.parallel import repeating
+from kletter_hpc.common.errors import Interrupted
+from kletter_hpc.common.parallel import repeating
 from kletter_hpc.store import files
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.record import Record

@@ -8,12 +8,13 @@ from pathlib import Path
 import zstandard
 from pydantic import BaseModel, Field
 
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError, damaged
+from kletter_hpc.common.hashing import sha256
+from kletter_hpc.common.zstd import open_zstd
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.record import Record
-from kletter_hpc.store.zstd import open_zstd
 
 
 class StoredFile(BaseModel):
@@ -42,16 +43,12 @@ def read_lines(path: Path) -> Iterator[bytes]:
         raise damaged(path) from error
 
 
-def damaged(path: Path) -> KletterError:
-    return KletterError(f"{path} is damaged or missing; `kletter verify --repair` lets a rerun replace it")
-
-
 def seal(run: RunFolder, path: Path, published: str | None = None) -> StoredFile:
     """Put a finished file safely on disk and describe it for a manifest."""
     for each in (path, *path.parents[:2]):
         files.sync(each)
     relative = str(path.relative_to(run.path))
-    return StoredFile(path=relative, size=path.stat().st_size, sha256=files.sha256(path), published=published)
+    return StoredFile(path=relative, size=path.stat().st_size, sha256=sha256(path), published=published)
 
 
 def commit(attempt: Attempt, manifest: Manifest) -> None:

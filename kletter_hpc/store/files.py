@@ -1,14 +1,11 @@
 """Durable writes that need no lock, so that they hold on Lustre and NFS."""
 
 import errno
-import hashlib
 import os
 import secrets
 from pathlib import Path
 
-import orjson
-
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 
 
 def replace(path: Path, content: bytes, *, durable: bool = True) -> None:
@@ -65,15 +62,6 @@ def names(folder: Path, suffix: str = "") -> list[str]:
     except FileNotFoundError:
         return []
     return sorted(name.removesuffix(suffix) for name in found if name.endswith(suffix) and name[0] != ".")
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def fingerprint(*values: object) -> str:
-    return hashlib.sha256(orjson.dumps(values, option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
 
 
 def _draft(path: Path, content: bytes, durable: bool) -> Path:

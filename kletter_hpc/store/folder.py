@@ -4,12 +4,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.hub import Model
 from kletter_hpc.config import Config
 from kletter_hpc.config.site import SiteConfig
-from kletter_hpc.errors import KletterError
+from kletter_hpc.stages.run import Experiment, Frozen, Settings, parse_settings
 from kletter_hpc.store import files
-from kletter_hpc.store.frozen import Experiment, Frozen, Settings, parse_settings
-from kletter_hpc.store.models import Model
 
 _MADE_BY = {"run": "run", "redo": "redo", "tune": "tune", "cascade": "redo --trial", "ablate": "ablate"}
 

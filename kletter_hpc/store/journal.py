@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.store import files
 
 

@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError, field_validator
 
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config.table import describe
-from kletter_hpc.errors import KletterError
 
 FORMAT = 1
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TypeVar
 
-from kletter_hpc.errors import Hopeless
+from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.store.attempts import Attempt, Place
 from kletter_hpc.store.folder import RunFolder
 
@@ -45,5 +45,5 @@ def lazy(function: str) -> Callable[[RunFolder], AbstractContextManager[Worker]]
 
 def planned(plan: Mapping[str, T], attempt: Attempt) -> T:
     if attempt.task not in plan:
-        raise Hopeless("its settings or its shards have changed since it was queued; run or submit again")
+        raise PermanentError("its settings or its shards have changed since it was queued; run or submit again")
     return plan[attempt.task]

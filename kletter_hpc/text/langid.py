@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from kletter_hpc.errors import KletterError
+from kletter_hpc.common.errors import KletterError
 
 
 class Identifier(Protocol):

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from kletter_hpc.errors import KletterError
-from kletter_hpc.resources import TEMPLATES
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.resources import TEMPLATES
 
 Words = Annotated[frozenset[str], BeforeValidator(str.split)]
 Patterns = tuple[str, ...]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from kletter_hpc.store.commit import damaged
+from kletter_hpc.common.errors import damaged
 from kletter_hpc.text.tokens import Tokenizer
 
 _MAGIC, _HEADER = b"MMIDIDX\0\0", struct.Struct("<QBQQ")

@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
-from kletter_hpc.errors import KletterError
-from kletter_hpc.parallel import batched
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.parallel import batched
 
 # A tokenizer needs some hundred bytes of memory per character, so longer texts are counted in slices.
 _SLICE = 1 << 19

@@ -4,7 +4,7 @@ import contextlib
 import runpy
 import tomllib
 
-from kletter_hpc.resources import TEMPLATES
+from kletter_hpc.common.resources import TEMPLATES
 from tests.support import Project, require_extra
 
 DEMO = TEMPLATES / "ablate-demo"

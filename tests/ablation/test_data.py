@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 import kletter_hpc
 from kletter_hpc import KletterError
-from kletter_hpc.ablation.data import Sequences, training_data, validation_data
-from kletter_hpc.ablation.resolve import resolve_experiment
-from kletter_hpc.ablation.results import compare
-from kletter_hpc.ablation.statistics import estimate
 from kletter_hpc.config.load import load_any
-from kletter_hpc.store.ablation import Training, training_tasks
+from kletter_hpc.experiments.ablate.data import Sequences, training_data, validation_data
+from kletter_hpc.experiments.ablate.records import Training, training_tasks
+from kletter_hpc.experiments.ablate.resolve import resolve_experiment
+from kletter_hpc.experiments.ablate.results import compare
+from kletter_hpc.experiments.ablate.statistics import estimate
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.text.megatron import TokenWriter
 from kletter_hpc.text.tokens import load_tokenizer

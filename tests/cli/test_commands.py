@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import kletter_hpc
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.config.load import load_any
-from kletter_hpc.resources import TEMPLATES
 from tests.doubles.endpoint import slow
 from tests.doubles.text import documents
 from tests.support import read_zst, require_extra

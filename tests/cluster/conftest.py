@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 from tests.cluster.harness import Cluster
 from tests.doubles.endpoint import Endpoint
 from tests.doubles.text import documents, german
@@ -23,7 +23,7 @@ def running_cluster():
 @pytest.fixture(scope="session")
 def model_folder():
     """Fetched before a test enters the cluster's network, which reaches nothing."""
-    return models.resolve(SMOLLM, Path.cwd(), weights=True).path
+    return hub.resolve(SMOLLM, Path.cwd(), weights=True).path
 
 
 @pytest.fixture

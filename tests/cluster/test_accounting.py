@@ -7,9 +7,9 @@ from datetime import datetime
 
 import pytest
 
-from kletter_hpc.cluster.caches import share_caches
 from kletter_hpc.cluster.survey import gives_up
 from kletter_hpc.engines.node import isolate_engine
+from kletter_hpc.stages.translate.caches import share_caches
 from kletter_hpc.store.attempts import Attempt, Heartbeat, Place
 from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.usage import AttemptUsage, add_up

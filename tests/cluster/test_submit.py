@@ -7,8 +7,8 @@ import time
 import pytest
 
 import kletter_hpc
+from kletter_hpc.stages.quality.records import read_pilot
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.scores import read_pilot
 from tests.cluster.harness import in_parallel
 from tests.support import wait_until
 

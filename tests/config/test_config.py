@@ -1,8 +1,8 @@
 import pytest
 
 from kletter_hpc import KletterError, load_config
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.config.slurm import minutes
-from kletter_hpc.resources import TEMPLATES
 from tests.doubles.text import documents
 
 

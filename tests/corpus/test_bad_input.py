@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 from kletter_hpc import KletterError
-from kletter_hpc.corpus import plan
+from kletter_hpc.stages.prepare import plan
 from tests.doubles.text import documents, german
 from tests.support import jsonl
 

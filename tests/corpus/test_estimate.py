@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 from kletter_hpc import load_config
-from kletter_hpc.corpus.estimate import estimate_size
-from kletter_hpc.freeze import resolve
+from kletter_hpc.stages.prepare.estimate import estimate_size
+from kletter_hpc.stages.resolve import resolve
 from tests.doubles.text import documents
 from tests.support import jsonl
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 
 
 def install(project):
@@ -14,6 +14,6 @@ def install(project):
     python.chmod(0o755)
     model.mkdir()
     (model / "model.safetensors").write_bytes(b"unused")
-    tokenizer = models.resolve(project.settings["engine"]["tokenizer"], project.folder).path
+    tokenizer = hub.resolve(project.settings["engine"]["tokenizer"], project.folder).path
     (model / "tokenizer.json").symlink_to(tokenizer / "tokenizer.json")
     return project.set(quality={"teacher": "similarity", "model": "teacher", "python": "python"})

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from kletter_hpc import KletterError
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.engines.base import EngineError, Message
 from kletter_hpc.engines.chat import ChatEncoder
-from kletter_hpc.resources import TEMPLATES
 from kletter_hpc.text.tokens import Tokenizer
 from tests.engines.vllm_on_cpu import GERMAN, SENTENCES, engine_cores, is_gone, use_vllm
 from tests.support import require_extra, wait_until
@@ -59,9 +59,9 @@ from kletter_hpc import load_config
 from kletter_hpc.checks.loops import is_looping
 from kletter_hpc.engines import start_engine
 from kletter_hpc.engines.base import Message, Request, RequestError
-from kletter_hpc.freeze import resolve
+from kletter_hpc.stages.resolve import resolve
 from kletter_hpc.resources import TEMPLATES
-from kletter_hpc.translate.prompt import Context, Prompt
+from kletter_hpc.stages.translate.prompt import Context, Prompt
 
 async def main():
     engine = start_engine(resolve(load_config(sys.argv[1])))

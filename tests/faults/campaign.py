@@ -27,9 +27,9 @@ from pathlib import Path
 
 import kletter_hpc
 from kletter_hpc import KletterError
-from kletter_hpc.pipeline import Goal
-from kletter_hpc.quality.scan import Scan
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
+from kletter_hpc.runner.tasks import Goal
+from kletter_hpc.stages.quality.scan import Scan
 from kletter_hpc.text.langid import load_identifier
 from kletter_hpc.text.languages import language
 from kletter_hpc.text.tokens import load_tokenizer
@@ -62,7 +62,7 @@ def serve(ports):
 
 
 def make_project(folder, port, seed):
-    tokenizer = models.resolve(SMOLLM, folder).path
+    tokenizer = hub.resolve(SMOLLM, folder).path
     project = Project(folder, f"http://127.0.0.1:{port}/v1", tokenizer)
     docs = [doc | {"id": i % 7, "cluster_id": i % 3} for i, doc in enumerate(documents(130, 30, seed))]
     docs[5:130:50] = [{"text": english(500, seed + i)} for i in range(3)]

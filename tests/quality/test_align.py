@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kletter_hpc.quality.align import Aligner, weighted_score
+from kletter_hpc.text.align import Aligner, weighted_score
 from tests.doubles.text import english
 from tests.support import read_zst, shared
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import kletter_hpc
 from benchmarks import proxy as benchmark
 from kletter_hpc import KletterError
-from kletter_hpc.quality.scan import Scan
-from kletter_hpc.store.sample import hash64
+from kletter_hpc.common.hashing import hash64
+from kletter_hpc.stages.quality.scan import Scan
 from tests.doubles.text import english, german
 from tests.support import jsonl, shared
 

@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from kletter_hpc import KletterError
+from kletter_hpc.stages.quality.records import read_pilot
 from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.scores import read_pilot
 
 
 def pilot(project):
@@ -45,7 +45,7 @@ def test_the_sample_is_proportional_with_a_floor_and_ignores_sharding(scored):
 
 
 def test_the_pilot_uses_every_gpu_and_resumes(scored, monkeypatch):
-    monkeypatch.setattr("kletter_hpc.quality.pilot._GROUP_CHARACTERS", 4000)
+    monkeypatch.setattr("kletter_hpc.stages.quality.pilot._GROUP_CHARACTERS", 4000)
     monkeypatch.setenv("FAKE_GPUS", "3")
     monkeypatch.setenv("FAKE_DIES_AT", "6")
     with pytest.raises(KletterError, match="the teacher ended with status 3"):

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 
 from kletter_hpc import KletterError, load_config
-from kletter_hpc.freeze import resolve
-from kletter_hpc.quality.teacher import Teacher
+from kletter_hpc.stages.resolve import resolve
+from kletter_hpc.teachers.pool import Teacher
 from tests.doubles.text import documents, english, german
 from tests.support import COMET_PYTHON, ROOT, read_zst, require_extra, shared
 

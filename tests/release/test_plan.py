@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kletter_hpc.config.release import SelectConfig, SplitConfig
-from kletter_hpc.release.plan import make_plan, members
-from kletter_hpc.release.tally import TALLY
+from kletter_hpc.stages.release.plan import make_plan, members
+from kletter_hpc.stages.release.tally import TALLY
 
 
 def corpus(seed, size=20_000, clusters=6):

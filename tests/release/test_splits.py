@@ -6,7 +6,7 @@ import pytest
 
 import kletter_hpc
 from kletter_hpc import KletterError
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 from kletter_hpc.text.tokens import load_tokenizer
 from tests.doubles.text import documents
 from tests.support import read_zst, require_extra
@@ -26,7 +26,7 @@ def test_the_real_consumers_read_every_format(scored, tmp_path, trainer):
 
     splits = {"all": {}, "good-0.6": {"keep_share": 0.7, "tokens": 9000}}
     scored.set(select={"splits": splits, "tokenizer": trainer, "source": True, "file_tokens": 5000}).run(until=None)
-    tokenizer = load_tokenizer(models.resolve(trainer, tmp_path).path)
+    tokenizer = load_tokenizer(hub.resolve(trainer, tmp_path).path)
     records, held_out = split(scored, "good-0.6"), split(scored, "validation")
     texts = [record["text"] for record in records]
     assert 8910 <= sum(tokenizer.count_each(texts)) == sum(record["token_count"] for record in records) <= 9000

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from kletter_hpc import KletterError
-from kletter_hpc.resources import TEMPLATES
+from kletter_hpc.common.resources import TEMPLATES
 from tests.doubles.endpoint import Endpoint
 from tests.doubles.text import documents, german
 

@@ -5,7 +5,7 @@ import pytest
 import zstandard
 
 import kletter_hpc
-from kletter_hpc.store.files import sha256
+from kletter_hpc.common.hashing import sha256
 from tests.doubles.text import documents
 from tests.support import jsonl, read_zst
 

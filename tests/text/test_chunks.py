@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kletter_hpc.store import models
+from kletter_hpc.common import hub
 from kletter_hpc.text import split
 from kletter_hpc.text.chunks import pack, tail
 from kletter_hpc.text.tokens import Tokenizer
@@ -120,7 +120,7 @@ def test_counting_by_words_is_exact(name, texts):
 
 @cache
 def _tokenizer(name):
-    return Tokenizer(models.resolve(name, Path.cwd()).path)
+    return Tokenizer(hub.resolve(name, Path.cwd()).path)
 
 
 @given(st.lists(st.sampled_from([*PIECES, "_", "²", "µ", "ÿ", "Ä", "×", "ª"])).map("".join))

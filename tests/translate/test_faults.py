@@ -11,8 +11,8 @@ from collections import Counter
 import pytest
 
 from kletter_hpc import KletterError
+from kletter_hpc.stages.translate import rejects
 from kletter_hpc.store import files
-from kletter_hpc.translate import rejects
 from tests.doubles.endpoint import slow
 from tests.doubles.text import documents, german
 

@@ -8,12 +8,12 @@ import pytest
 
 import kletter_hpc
 from kletter_hpc import KletterError, load_config
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.config.variants import Variant
 from kletter_hpc.engines.base import Reply, Request
-from kletter_hpc.resources import TEMPLATES
-from kletter_hpc.tuning import choose, meter
-from kletter_hpc.tuning.resolve import cost_of, tune_config
+from kletter_hpc.experiments.tune import choose, meter
+from kletter_hpc.experiments.tune.resolve import cost_of, tune_config
 from tests.doubles import teacher
 from tests.doubles.text import documents, german
 from tests.engines.vllm_on_cpu import SENTENCES, use_vllm
@@ -26,7 +26,7 @@ async def models(call):
     model, words = call.body["model"], german(call.text).split(" ")
     if model == "fatal":
         for process in psutil.Process().children(recursive=True):
-            if "kletter_hpc.tuning.measure" in process.cmdline():
+            if "kletter_hpc.experiments.tune.measure" in process.cmdline():
                 os.kill(process.pid, signal.SIGKILL)
     await asyncio.sleep(SECONDS.get(model, 0))
     if model == "shy" and len(call.text) % 5 == 0 and not call.is_probe:

@@ -1,0 +1,63 @@
+"""What a submission would queue, and what it would cost."""
+
+import math
+
+from kletter_hpc.cluster import script, slurm
+from kletter_hpc.cluster.survey import Survey
+from kletter_hpc.cluster.usage import attempts_usage
+from kletter_hpc.common.logs import duration
+from kletter_hpc.runner.tasks import Goal
+from kletter_hpc.stages.prepare.estimate import estimate_size
+from kletter_hpc.stages.prepare.shards import read_index
+from kletter_hpc.stages.translate.worker import TRANSLATE
+from kletter_hpc.store.folder import RunFolder
+
+# About 240,000 B200-hours for ClimbMix's 357B tokens.
+_PAPER_TOKENS_PER_GPU_SECOND = 357e9 / 240_000 / 3600
+
+
+def describe_submission(run: RunFolder, goal: Goal) -> str:
+    config = run.config
+    if index := read_index(run):
+        left = [task for task in goal.tasks(run, TRANSLATE) if task not in run.committed("translate")]
+        shards, tokens = len(left), sum(index.shards[task].tokens for task in left)
+        lines = [f"shards: {len(index.shards):,}, of which {shards:,} to translate, with {tokens:,} source tokens"]
+    else:
+        tokens = estimate_size(run.frozen).tokens
+        total = max(1, math.ceil(tokens / config.translate.shard_tokens))
+        shards = min(total, goal.shards or total)
+        tokens = tokens * shards // total
+        lines = [f"shards: about {total:,}, of which {shards:,} to translate, with {tokens:,} tokens (from a sample)"]
+    if TRANSLATE in goal.stages(run):
+        lines += _cost(run, shards, tokens)
+    largest, scripts, translating = slurm.max_array_size(), [], False
+    for stage in goal.stages(run):
+        if stage is TRANSLATE:
+            count, translating = shards, bool(shards)
+        else:  # the tasks of the later stages are not known until the shards are there
+            count = 1 if translating else len(set(stage.tasks(run)) - run.committed(stage.name))
+        if count:
+            scripts.append(f"# ---- {stage.name}\n{script.script_text(config, stage, min(count, largest))}")
+    if scripts:
+        scripts.append(
+            f"# ---- the follow-up job, which waits for each array (afterany)\n{script.script_text(config, None)}"
+        )
+    return "\n".join([*scripts, *lines])
+
+
+def _cost(run: RunFolder, shards: int, tokens: int) -> list[str]:
+    own = script.resources(run.config, TRANSLATE)
+    worked = [usage for usage in attempts_usage(Survey(run)) if usage.stage == "translate"]
+    gpus = max([own.gpus_per_node or run.config.engine.gpus, *(usage.gpus for usage in worked[-1:])])
+    if done := sum(usage.source_tokens for usage in worked):
+        rate = done / max(sum(usage.seconds for usage in worked), 1)  # sacct counts whole seconds
+        basis = "this run's measured rate, start-up included"
+    else:
+        rate = _PAPER_TOKENS_PER_GPU_SECOND * max(gpus, 1)
+        basis = "the paper's rate on B200s; a trial with --shards 1 measures yours"
+    parallel = max(1, min(shards, own.max_parallel or shards))
+    wall = math.ceil(shards / parallel) * tokens / max(shards, 1) / rate
+    return [
+        f"GPU-hours: {gpus * tokens / rate / 3600:,.2f}, estimated from {basis}",
+        f"wall time: {duration(wall)} with {parallel:,} tasks at once, estimated likewise, without time in the queue",
+    ]

@@ -1,0 +1,165 @@
+"""What the commands tune, redo and ablate do, as functions.
+
+Each works on SLURM if its config has a [slurm] table, unless `slurm` says otherwise. There it returns None while
+jobs are queued, unless it is to `wait`. Calling it again is safe, and returns the result once that is there.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue
+from kletter_hpc.api.runs import ConfigLike, load
+from kletter_hpc.cluster import script
+from kletter_hpc.cluster.status import Status
+from kletter_hpc.cluster.survey import survey_if_possible
+from kletter_hpc.cluster.usage import attempts_usage
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.logs import log_to_stderr
+from kletter_hpc.config import Config
+from kletter_hpc.config.ablate import AblationConfig
+from kletter_hpc.config.load import load_any
+from kletter_hpc.config.slurm import Resources
+from kletter_hpc.config.table import describe
+from kletter_hpc.config.variants import RedoConfig
+from kletter_hpc.experiments.ablate.gather import fetch_tasks, link_splits
+from kletter_hpc.experiments.ablate.records import Results, results_task, trainings
+from kletter_hpc.experiments.ablate.resolve import resolve_experiment
+from kletter_hpc.experiments.ablate.stages import ANNEAL, EVALUATE, TRAIN
+from kletter_hpc.experiments.redo.cascade import Cascade, cascade_config, read_cascade
+from kletter_hpc.experiments.redo.parent import link_parent
+from kletter_hpc.experiments.redo.resolve import describe_redo, find_parent, redo_config, redo_threshold, resolve_redo
+from kletter_hpc.experiments.tune.choose import Tuning, read_tuning
+from kletter_hpc.experiments.tune.resolve import cost_of, resolve_trials, tune_config
+from kletter_hpc.experiments.tune.trial import forget_failures
+from kletter_hpc.runner.local import run_here
+from kletter_hpc.runner.tasks import Goal
+from kletter_hpc.stages.run import Settings
+from kletter_hpc.store.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def tune(
+    config: ConfigLike,
+    *,
+    only: Sequence[str] = (),
+    retry: bool = False,
+    slurm: bool | None = None,
+    wait: bool = False,
+    dry_run: bool = False,
+) -> Tuning | None:
+    """Try the candidates, or `only` those, and write the best one's config. A dry run just states the cost."""
+    own = load(config)
+    run = _trials(tune_config(own, only), "tune", retry, _on_slurm(own, slurm), wait, dry_run)
+    return read_tuning(run) if run else None
+
+
+def redo(
+    config: ConfigLike,
+    *,
+    dir: str | None = None,
+    min_score: float | None = None,
+    share: float | None = None,
+    until: str | None = None,
+    slurm: bool | None = None,
+    wait: bool = False,
+    dry_run: bool = False,
+) -> Status | None:
+    """Translate a finished run's rejects and worst documents again, into a new run folder."""
+    given, goal = _with_redo(load(config), dir, min_score, share), Goal(until)
+    own, slurm = redo_config(given), _on_slurm(given, slurm)
+    below = redo_threshold(own, parent := find_parent(own))
+    log.info("%s", describe_redo(own, parent, below))
+    if dry_run:
+        return None
+    run = _open(resolve_redo(own, parent, below), goal, slurm)
+    if not run.parent.exists:
+        link_parent(run, parent, attempts_usage(survey_if_possible(parent)[0]))
+    return conclude(run) if _drive(run, goal, slurm, wait) else None
+
+
+def redo_trial(
+    config: ConfigLike, *, retry: bool = False, slurm: bool | None = None, wait: bool = False, dry_run: bool = False
+) -> Cascade | None:
+    """Have both models translate one sample, and give teacher score and GPU-hours by the share that is redone."""
+    own = load(config)
+    run = _trials(cascade_config(own), "cascade", retry, _on_slurm(own, slurm), wait, dry_run)
+    return read_cascade(run) if run else None
+
+
+def ablate(
+    config: AblationConfig | str | os.PathLike[str],
+    *,
+    until: str | None = None,
+    slurm: bool | None = None,
+    wait: bool = False,
+) -> Results | None:
+    """Train a model on each arm, evaluate them, and compare."""
+    log_to_stderr()
+    if not isinstance(own := config if isinstance(config, AblationConfig) else load_any(config), AblationConfig):
+        raise KletterError(f"{config} has no [arms]; `kletter init ablate` writes the config of an ablation")
+    goal, slurm = Goal(until), _on_slurm(own, slurm)
+    run = _open(resolve_experiment(own), goal, slurm)
+    link_splits(run)
+    _fetch_tasks(run, slurm)
+    left = sum(len(set(stage.tasks(run)) - run.committed(stage.name)) for stage in (TRAIN, ANNEAL))
+    log.info("%d of %d trainings are still to do", left, len(trainings(run)))
+    if not _drive(run, goal, slurm, wait) or not (path := run.manifest("results", results_task(run))).exists():
+        return None
+    log.info("the results are in %s and %s", run.path / "results.json", run.path / "report" / "index.html")
+    return Results.read(path)
+
+
+def _fetch_tasks(run: RunFolder, slurm: bool) -> None:
+    own = script.resources(run.site, EVALUATE) if slurm else Resources()
+    if not slurm:
+        EVALUATE.check(run, False)
+    if own.in_srun_container:
+        log.warning("the benchmarks' data cannot be fetched for a container that srun starts; see that HF_HOME has it")
+    else:
+        fetch_tasks(run, script.interpreter(run.site, own), own.setup or [])
+
+
+def _with_redo(config: Config, dir: str | None, min_score: float | None, share: float | None) -> Config:
+    table = config.redo.model_dump() if config.redo else {}
+    if min_score is not None or share is not None:
+        table |= {"min_score": min_score, "share": share}
+    try:
+        redo = RedoConfig.model_validate(table | ({"dir": os.path.abspath(dir)} if dir else {}))
+    except ValidationError as error:
+        raise KletterError(f"redo: {describe(error)}") from None
+    return config.model_copy(update={"redo": redo})
+
+
+def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool) -> RunFolder | None:
+    log.info("%s", cost_of(config))
+    if dry_run:
+        return None
+    run = _open(resolve_trials(config, kind), Goal(), slurm)
+    if retry:
+        forget_failures(run)
+    return run if _drive(run, Goal(), slurm, wait) else None
+
+
+def _on_slurm(config: Config | AblationConfig, slurm: bool | None) -> bool:
+    for_redo = isinstance(config, Config) and config.redo and config.redo.slurm
+    return config.names_a_cluster or bool(for_redo) if slurm is None else slurm
+
+
+def _open(settings: Settings, goal: Goal, slurm: bool) -> RunFolder:
+    if slurm:
+        check_before_queueing(RunFolder.of(settings), goal)
+    return open_folder(settings)
+
+
+def _drive(run: RunFolder, goal: Goal, slurm: bool, wait: bool) -> bool:
+    """Whether the goal is reached."""
+    if not slurm:
+        run_here(run, goal)
+    elif queue(run, goal, wait).stage and not wait:
+        log.info("`kletter status %s` shows the progress, and this command the result once it is there", run.path)
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of translation: errors, logging, hashes, pools and model downloads."""

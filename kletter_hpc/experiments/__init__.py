@@ -1,0 +1,1 @@
+"""The kinds of folder that are built from a run's stages: tune, redo and ablate."""

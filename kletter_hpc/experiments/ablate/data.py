@@ -1,0 +1,68 @@
+"""An arm's token files as sequences. A sequence depends on its number and the seed alone, so training can resume
+anywhere, on any number of GPUs."""
+
+import resource
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kletter_hpc.experiments.ablate.gather import own_copy
+from kletter_hpc.experiments.ablate.records import Training, data_task
+from kletter_hpc.store.commit import Manifest
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.text.megatron import read_tokens
+
+
+class Sequences:
+    """The documents in a seeded order, end to end, cut into equal lengths."""
+
+    def __init__(self, paths: list[Path], length: int, seed: int, most: int, first: int = 0) -> None:
+        """Numbers begin at `first`: an annealing arm joins a training at that sequence."""
+        self._length, self._first = length, first
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each map holds one open
+        self._tokens, lengths = zip(*map(read_tokens, paths), strict=True)
+        order = np.random.default_rng(seed).permutation(sum(map(len, lengths)))
+        self._files = np.repeat(np.arange(len(paths), dtype=np.int32), [len(own) for own in lengths])[order]
+        self._file_ends = np.concatenate([own.cumsum(dtype=np.int64) for own in lengths])[order]
+        self._ends = np.concatenate(lengths)[order].cumsum(dtype=np.int64)
+        self._count = min(most, first + int(self._ends[-1]) // length)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: int) -> dict[str, NDArray[np.int64]]:
+        if not 0 <= number < self._count:
+            raise IndexError(number)
+        position = max(number - self._first, 0) * self._length
+        end, pieces = position + self._length, []
+        while position < end:
+            document = np.searchsorted(self._ends, position, "right")
+            start = self._file_ends[document] - (self._ends[document] - position)
+            size = min(end, self._ends[document]) - position
+            pieces.append(self._tokens[self._files[document]][start : start + size])
+            position += size
+        tokens = np.concatenate(pieces).astype(np.int64)
+        return {"input_ids": tokens, "labels": tokens}
+
+
+def training_data(run: RunFolder, training: Training) -> Sequences:
+    config = run.experiment.config
+    last, first = (step * config.train.batch_size for step in (config.train.steps, config.first_step(training.arm)))
+    sequences = Sequences(_paths(run, training.arm, "train"), config.train.sequence_length, training.seed, last, first)
+    assert len(sequences) == last, "an arm with too little is refused"
+    return sequences
+
+
+def validation_data(run: RunFolder, arm: str) -> Sequences:
+    train = run.experiment.config.train
+    most = max(1, train.validation_tokens // train.sequence_length)
+    return Sequences(_paths(run, arm, "validation"), train.sequence_length, 0, most)
+
+
+def _paths(run: RunFolder, arm: str, part: str) -> list[Path]:
+    if not (corpus := run.experiment.corpora[arm]).inputs:
+        return [own_copy(run, path) for path in getattr(corpus, part)]
+    paths = (run.path / file.path for file in Manifest.read(run.manifest("tokenize", data_task(run, arm))).files)
+    return [path for path in paths if path.match(f"{part}-*.bin")]

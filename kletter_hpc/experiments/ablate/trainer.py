@@ -1,0 +1,124 @@
+"""One process of a training, under torchrun: transformers' Trainer on an arm's sequences.
+
+Arguments: the run folder, the attempt's folder, the arm, the seed, the checkpoint to start from, and how the
+processes find each other. It saves and ends when a file `stop` appears in the attempt's folder.
+"""
+
+import json
+import math
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback, TrainingArguments, set_seed
+from transformers.trainer_callback import PrinterCallback
+
+from kletter_hpc.config.ablate import TrainConfig
+from kletter_hpc.experiments.ablate.checkpoints import mark_whole, unmark, whole_checkpoints
+from kletter_hpc.experiments.ablate.data import training_data, validation_data
+from kletter_hpc.experiments.ablate.records import Training
+from kletter_hpc.store.folder import RunFolder
+
+_LOGGED, _VALIDATED = 100, 20
+
+
+class Checkpoints(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, folder: Path, train: TrainConfig, branch_point: int | None) -> None:
+        self._branch_point = branch_point
+        self._folder, self._train, self._saved = folder, train, time.monotonic()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        due = time.monotonic() - self._saved >= 60 * self._train.checkpoint_minutes
+        flags = torch.tensor([due, (self._folder / "stop").exists()], dtype=torch.uint8, device=args.device)
+        torch.distributed.broadcast(flags, 0)  # clocks differ, and so do views of a network file system
+        last = state.global_step == state.max_steps
+        control.should_training_stop |= bool(flags[1])
+        control.should_save = bool(flags.any()) or last or state.global_step == self._branch_point
+        control.should_evaluate |= last
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if not math.isfinite(logs.get("loss", 0)):
+            (self._folder / "error").write_text(f"the loss is NaN by step {state.global_step}; lower the learning rate")
+            sys.exit(1)
+        if "eval_loss" in logs and state.is_world_process_zero:
+            print(f"step {state.global_step} of {state.max_steps}: validation loss {logs['eval_loss']:.4f}", flush=True)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        torch.distributed.barrier()
+        self._saved = time.monotonic()
+        if state.is_world_process_zero:
+            mark_whole(self._folder / f"checkpoint-{state.global_step}")
+            for step, path in whole_checkpoints(self._folder.parent).items():
+                if path.parent == self._folder and step not in (state.global_step, self._branch_point):
+                    unmark(path)
+                    shutil.rmtree(path)
+
+
+def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> Any:
+    if train.batch_size % processes:
+        (folder / "error").write_text(f"train.batch_size must be a multiple of the {processes} GPUs")
+        sys.exit(1)
+    own = train.batch_size // processes
+    at_once = max(size for size in range(1, train.micro_batch_size + 1) if own % size == 0)
+    return TrainingArguments(
+        output_dir=str(folder),
+        max_steps=train.steps,
+        per_device_train_batch_size=at_once,
+        per_device_eval_batch_size=1,  # a last batch is filled up with repeats, which would count in its loss
+        gradient_accumulation_steps=own // at_once,
+        train_sampling_strategy="sequential",
+        learning_rate=train.learning_rate,
+        lr_scheduler_type="cosine_with_min_lr",
+        lr_scheduler_kwargs={"min_lr_rate": train.final_rate_share},
+        warmup_steps=round(train.warmup_share * train.steps),
+        weight_decay=train.weight_decay,
+        adam_beta2=train.adam_beta2,
+        bf16=train.precision == "bf16",
+        use_cpu=not torch.cuda.is_available(),
+        seed=seed,
+        logging_steps=max(1, train.steps // _LOGGED),
+        logging_nan_inf_filter=False,  # it would log an earlier loss in place of NaN
+        eval_strategy="steps",
+        eval_steps=math.ceil(train.steps / _VALIDATED),
+        prediction_loss_only=True,
+        save_strategy="no",
+        ddp_find_unused_parameters=False,
+        dataloader_num_workers=2 * torch.cuda.is_available(),  # each document is a read from the shared disk
+        dataloader_pin_memory=torch.cuda.is_available(),
+        disable_tqdm=True,
+        report_to="none",
+    )
+
+
+def main(run_dir: str, attempt_dir: str, arm: str, seed: str, start: str, init_method: str) -> None:
+    run, folder, training = RunFolder(Path(run_dir)), Path(attempt_dir), Training(arm, int(seed))
+    config, processes = run.experiment.config, int(os.environ["WORLD_SIZE"])
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    backend = "nccl" if torch.cuda.is_available() else "gloo"
+    torch.distributed.init_process_group(backend, init_method, world_size=processes, rank=int(os.environ["RANK"]))
+
+    set_seed(training.seed)
+    settings = json.loads(run.experiment.models["model.name"].path.read_bytes()) | config.model.overrides
+    if "num_hidden_layers" in config.model.overrides and "layer_types" not in config.model.overrides:
+        settings.pop("layer_types", None)
+    architecture = AutoConfig.for_model(**settings | {"use_cache": False})
+    trainer = Trainer(
+        AutoModelForCausalLM.from_config(architecture, dtype=torch.float32),
+        arguments(folder, config.train, training.seed, processes),
+        data_collator=torch.utils.data.default_collate,
+        train_dataset=training_data(run, training),
+        eval_dataset=validation_data(run, arm),
+        callbacks=[Checkpoints(folder, config.train, config.branch_point(arm))],
+    )
+    trainer.remove_callback(PrinterCallback)
+    trainer.train(resume_from_checkpoint=start or None)
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

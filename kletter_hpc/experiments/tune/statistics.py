@@ -1,0 +1,21 @@
+"""Intervals over a sample's documents."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kletter_hpc.common.estimate import Estimate
+
+
+def weighted_mean(values: ArrayLike, weights: ArrayLike) -> Estimate:
+    shares = np.asarray(weights) / np.sum(weights)
+    mean = float(shares @ np.asarray(values))
+    margin = 1.96 * float(np.linalg.norm(shares * (np.asarray(values) - mean)))
+    return Estimate(value=mean, low=mean - margin, high=mean + margin)
+
+
+def fails_more(own: list[bool], other: list[bool]) -> bool:
+    """A sign test on the documents that only one of the two failed on."""
+    from scipy.special import bdtr
+
+    worse, better = (sum(a and not b for a, b in zip(x, y, strict=True)) for x, y in ((own, other), (other, own)))
+    return bool(bdtr(better, worse + better, 0.5) < 0.025)

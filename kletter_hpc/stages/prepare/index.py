@@ -1,0 +1,48 @@
+"""The index stage: group consecutive parts into shards that are even in tokens."""
+
+from collections import Counter
+from contextlib import nullcontext
+
+from kletter_hpc.stages.prepare.parts import PrepareManifest, Strata
+from kletter_hpc.stages.prepare.shards import Index, Shard
+from kletter_hpc.store.attempts import Attempt
+from kletter_hpc.store.commit import commit
+from kletter_hpc.store.stage import Stage
+
+
+def build_index(attempt: Attempt) -> None:
+    run = attempt.run
+    tasks = list(run.frozen.prepare_tasks)
+    strata = Strata()
+    file_rows: dict[str, int] = {}
+    # The manifests are read twice rather than held: a large corpus has millions of frames.
+    for task in tasks:
+        manifest = PrepareManifest.read(run.manifest("prepare", task))
+        file_rows |= {file.name: file.rows for file in manifest.inputs}
+        for each in manifest.strata:
+            strata.add(each.cluster, each.bucket, each.tokens, each.documents)
+    remaining = sum(tokens for _, tokens in strata.counts.values())
+    count = max(1, -(-remaining // run.config.translate.shard_tokens))
+    shards: list[Shard] = []
+    target, rows = 0.0, 0
+    for task in tasks:
+        attempt.check_stop()
+        for number, part in enumerate(PrepareManifest.read(run.manifest("prepare", task)).parts):
+            if not shards or (
+                shards[-1].tokens and shards[-1].tokens + part.tokens / 2 > target and len(shards) < count
+            ):
+                # Aim anew at each shard, so that a document larger than one does not starve the next.
+                target = remaining / (count - len(shards))
+                shards.append(Shard(first_row=rows, rows=0, tokens=0, bad_rows={}, parts={}))
+            shard = shards[-1]
+            shard.parts[task] = (shard.parts.get(task, (number,))[0], number + 1)
+            shard.rows += part.rows
+            shard.tokens += part.tokens
+            shard.bad_rows = dict(Counter(shard.bad_rows) + Counter(part.bad_rows))
+            rows += part.rows
+            remaining -= part.tokens
+    named = {f"{number:06d}": shard for number, shard in enumerate(shards)}
+    commit(attempt, Index(attempt=attempt.id, shards=named, file_rows=file_rows, strata=strata.table()))
+
+
+INDEX = Stage("index", tasks=lambda run: [run.frozen.index_task], worker=lambda _: nullcontext(build_index))

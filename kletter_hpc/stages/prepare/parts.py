@@ -1,0 +1,78 @@
+"""Prepared rows. A part is a short run of consecutive rows, stored as one zstd frame per length tier.
+
+Tiers let a task start its longest documents first without holding its shard in memory.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import orjson
+import zstandard
+from pydantic import BaseModel
+
+from kletter_hpc.common.errors import damaged
+from kletter_hpc.inputs.rows import Row
+from kletter_hpc.store.commit import Manifest
+
+BAD_ROWS = 0
+"""The tier of rows that could not be read."""
+
+
+class Part(BaseModel):
+    rows: int
+    tokens: int
+    bad_rows: dict[str, int]
+    frames: dict[int, tuple[int, int]]
+    """Offset and length of each tier."""
+
+
+class Stratum(BaseModel):
+    cluster: str
+    """As JSON text."""
+    bucket: str
+    documents: int
+    tokens: int
+
+
+class FileRead(BaseModel):
+    name: str
+    rows: int
+    sha256: str
+
+
+class PrepareManifest(Manifest):
+    inputs: list[FileRead]
+    parts: list[Part]
+    strata: list[Stratum]
+
+
+class Strata:
+    """Counts documents and tokens by cluster and bucket."""
+
+    def __init__(self) -> None:
+        self.counts: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
+
+    def add(self, cluster: str, bucket: str, tokens: int, documents: int = 1) -> None:
+        counts = self.counts[cluster, bucket]
+        counts[0] += documents
+        counts[1] += tokens
+
+    def table(self) -> list[Stratum]:
+        return [Stratum(cluster=c, bucket=b, documents=d, tokens=t) for (c, b), (d, t) in sorted(self.counts.items())]
+
+
+def write_frame(file: BinaryIO, rows: Iterable[Row]) -> tuple[int, int]:
+    frame = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(orjson.dumps(list(rows)))
+    return file.tell(), file.write(frame)
+
+
+def read_frame(path: Path, frame: tuple[int, int]) -> list[Row]:
+    with path.open("rb", buffering=1 << 16) as file:
+        file.seek(frame[0])
+        data = file.read(frame[1])
+    try:
+        return [Row(**fields) for fields in orjson.loads(zstandard.decompress(data))]
+    except zstandard.ZstdError as error:
+        raise damaged(path) from error

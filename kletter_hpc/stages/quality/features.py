@@ -1,0 +1,115 @@
+"""What the proxy sees of a text, and of the signals that translate stored about its source."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from kletter_hpc.stages.quality import scan as kinds
+from kletter_hpc.stages.quality.scan import Floats, Scan
+from kletter_hpc.text.langid import load_identifier
+from kletter_hpc.text.languages import Language
+from kletter_hpc.text.signals import SIDE, SIGNALS
+
+Columns = dict[str, Floats]
+
+# Identifying the language is the slowest feature, so it sees a sample. The share of common words covers the rest.
+_SAMPLED_CHARACTERS = 300
+_PLAINLY_TARGET = 0.2
+
+
+def _share(part: NDArray[Any], whole: Floats) -> Floats:
+    return part / np.maximum(whole, 1)
+
+
+class TextFeatures:
+    def __init__(self, source: Language, target: Language, language_model: Path | None) -> None:
+        self._target, self._identifier = target.code, load_identifier(language_model)
+        lists = {"target_words": target.common_words, "source_words": source.common_words - target.common_words}
+        lists |= {
+            "stops": frozenset("."),
+            "commas": frozenset(","),
+            "plain_quotes": frozenset('"'),
+            "quotes": frozenset("„“«»"),
+        }
+        # One bit per list, in a table by the low bits of a token's hash.
+        self._lists, self._bits = list(lists), np.zeros(1 << 20, np.uint8)
+        for bit, words in enumerate(lists.values()):
+            self._bits[(Scan([" ".join(words)]).tokens & np.uint64(len(self._bits) - 1)).astype(np.intp)] |= 1 << bit
+
+    def columns(self, scan: Scan, *, paper_only: bool) -> Columns:
+        repetition = [scan.repetition(size) for size in (1, 2, 3)]
+        words, distinct, commonest = repetition[0]
+        characters = scan.lengths.astype(np.float64)
+        bits = self._bits.take((scan.tokens & np.uint64(len(self._bits) - 1)).astype(np.intp))
+        # Beside the other features, an identifier adds nothing on a text full of the target's small words.
+        plain = (_share(scan.per_text(scan.owners[bits & 1 > 0]), words) >= _PLAINLY_TARGET) & (not paper_only)
+        found = [
+            {self._target: 1.0} if sure else self._identify(text) for text, sure in zip(scan.texts, plain, strict=True)
+        ]
+        paper = {
+            "is_target_language": np.array([next(iter(each), None) == self._target for each in found], np.float64),
+            "language_confidence": np.array([each.get(self._target, 0) for each in found]),
+            "characters": characters,
+            "words": words,
+            "lexical_diversity": _share(distinct, words),
+            "repeated_pairs": _share(repetition[1][0] - repetition[1][1], repetition[1][0]),
+            "repeated_triples": _share(repetition[2][0] - repetition[2][1], repetition[2][0]),
+            "word_length": _share(scan.classes[:, : kinds.DIGIT + 1].sum(1), words),
+            "letters": _share(scan.classes[:, : kinds.UPPER + 1].sum(1), characters),
+            "digits": _share(scan.classes[:, kinds.DIGIT], characters),
+            "punctuation": _share(scan.classes[:, kinds.PUNCTUATION], characters),
+            "newlines": _share(scan.classes[:, kinds.NEWLINE], characters),
+        }
+        if paper_only:
+            return paper
+        tokens = {
+            "capitalised": scan.token_classes == kinds.UPPER,
+            "long_words": scan.token_lengths > 12,
+            "short_words": (scan.token_lengths < 3) & scan.is_word,
+        } | {name: bits & (1 << bit) > 0 for bit, name in enumerate(self._lists)}
+        doubled = (scan.tokens[1:] == scan.tokens[:-1]) & (scan.owners[1:] == scan.owners[:-1])
+        compress = zstandard.ZstdCompressor(level=1).compress
+        return (
+            paper
+            | {name: _share(scan.per_text(scan.owners[where]), words) for name, where in tokens.items()}
+            | {
+                "upper_case": _share(scan.classes[:, kinds.UPPER], characters),
+                "symbols": _share(scan.classes[:, kinds.OTHER], characters),
+                "doubled": _share(scan.per_text(scan.owners[1:][doubled]), words),
+                "commonest_word": _share(commonest, words),
+                "commonest_pair": _share(repetition[1][2], words),
+                "commonest_triple": repetition[2][2],
+                "root_diversity": _share(distinct, np.sqrt(words)),
+                "compression": _share(
+                    np.array([len(compress(text.encode())) for text in scan.texts], np.float64), characters
+                ),
+                "ends_mid_sentence": np.array([text.rstrip()[-1:].isalnum() for text in scan.texts], np.float64),
+            }
+        )
+
+    def _identify(self, text: str) -> dict[str, float]:
+        start = max(0, (len(text) - _SAMPLED_CHARACTERS) // 2)
+        return self._identifier.languages(text[start : start + _SAMPLED_CHARACTERS])
+
+
+def pair_columns(signals: Floats) -> Columns:
+    n = dict(zip(SIGNALS, signals.T, strict=True))
+    ratios = {f"ratio_of_{name}": np.log((n[f"target_{name}"] + 1) / (n[f"source_{name}"] + 1)) for name in SIDE}
+    source = {
+        f"source_{name}_per_word": _share(n[f"source_{name}"], n["source_words"]) for name in SIDE if name != "words"
+    }
+    return ratios | source | {
+        "source_characters": n["source_characters"],
+        "copied_words": n["copied"],
+        "copied_share": _share(n["copied"], n["lower_case"]),
+        "numbers_kept": (n["numbers_kept"] + 1) / (n["source_numbers"] + 1),
+        "names_kept": (n["names_kept"] + 1) / (n["names"] + 1),
+        "names_lost": n["names"] - n["names_kept"],
+        "cognates": (n["cognates"] + 0.5) / (n["long"] + 1),
+        "same_ending": np.minimum(n["same_ending"], 1),
+        "more_sentences": n["target_sentences"] - n["source_sentences"],
+        "ratio_of_diversity": ratios["ratio_of_distinct"] - ratios["ratio_of_words"],
+    }  # fmt: skip

@@ -1,0 +1,169 @@
+"""Writing the report and the dataset card."""
+
+import logging
+from collections.abc import Iterator
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import orjson
+import yaml
+
+from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
+from kletter_hpc.experiments.ablate.records import read_results
+from kletter_hpc.stages.documents import find_documents
+from kletter_hpc.stages.prepare.shards import read_shard_manifests
+from kletter_hpc.stages.quality.records import Sampled, read_pilot
+from kletter_hpc.stages.release.ablation import ablation_section
+from kletter_hpc.stages.release.charts import MOST_CLUSTERS, draw_charts
+from kletter_hpc.stages.release.figures import PAPER_TOKENS_PER_GPU_SECOND, Figures, collect_figures
+from kletter_hpc.stages.release.records import splits_written
+from kletter_hpc.stages.release.render import render
+from kletter_hpc.store import files
+from kletter_hpc.store.attempts import Attempt
+from kletter_hpc.store.commit import Manifest, commit, read_lines
+from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.text.languages import language
+
+log = logging.getLogger(__name__)
+
+_EXAMPLES = 4
+_EXCERPT = 700
+
+
+def report_stage(attempt: Attempt) -> None:
+    write_report(attempt.run)
+    commit(attempt, Manifest(attempt=attempt.id))
+
+
+def write_report(run: RunFolder) -> Path:
+    """Of whatever is finished."""
+    config, translate = run.config, run.config.translate
+    pilot = [_cut(each) for each in read_pilot(run)] if config.quality else []
+    figures = collect_figures(run, pilot)
+    figures["findings"] = list(_findings(figures))
+    values = {
+        "f": figures,
+        "config": config,
+        "frozen": run.frozen,
+        "corpus": run.corpus.frozen,
+        "title": config.report.title or run.path.name,
+        "source": language(translate.source, translate.source_name),
+        "target": language(translate.target, translate.target_name),
+        "version": version("kletter-hpc"),
+    }
+    shown: dict[str, Any] = {
+        "charts": draw_charts(figures),
+        "examples": _examples(run, figures, pilot),
+        "most_clusters": MOST_CLUSTERS,
+    }
+    shown["ablation"] = (results := read_results(config)) and ablation_section(results)
+    page = render("index.html", values | shown | {"paper_rate": PAPER_TOKENS_PER_GPU_SECOND})
+    files.replace(
+        run.path / "report" / "figures.json",
+        orjson.dumps(figures, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY),
+    )
+    files.replace(path := run.path / "report" / "index.html", page)
+    if splits_written(run):
+        header = yaml.safe_dump(_card_header(run, values), sort_keys=False, allow_unicode=True)
+        files.replace(run.path / "splits" / "README.md", render("card.md", values | {"header": header}))
+    return path
+
+
+def _cut(document: Sampled) -> Sampled:
+    document.source, document.text = _excerpt(document.source), _excerpt(document.text)
+    document.chunks, document.signals = [], []
+    return document
+
+
+def _excerpt(text: str) -> str:
+    return text if len(text) <= _EXCERPT else text[:_EXCERPT] + " …"
+
+
+def _examples(run: RunFolder, figures: Figures, pilot: list[Sampled]) -> dict[str, list[tuple[str, str, str]]]:
+    """By heading: a caption, a source and a translation."""
+
+    def shown(documents: list[Sampled]) -> list[tuple[str, str, str]]:
+        return [
+            (f"{d.file}, row {d.row}" + (f": {d.score:.3f}" if d.score is not None else ""), d.source, d.text)
+            for d in documents
+        ]
+
+    ranked = sorted(pilot, key=lambda each: each.score or 0)
+    examples = {"Best of the pilot": shown(ranked[::-1][:_EXAMPLES]), "Worst of the pilot": shown(ranked[:_EXAMPLES])}
+    if not pilot:
+        lines = (
+            line
+            for manifest in read_shard_manifests(run).values()
+            for line in read_lines(manifest.file(run, "candidates.zst"))
+        )
+        examples["Translations"] = shown([_cut(Sampled.model_validate_json(line)) for line in islice(lines, _EXAMPLES)])
+    examples["Rejected"] = []
+    for reason in list(figures["events"]["rejected"])[:6]:
+        for each in find_documents(run, None, reason, 2, 0):
+            origin, source = each.record["origin"], (each.source or "")[slice(*each.record["failed_span"] or [None])]
+            caption = f"{origin['file']}, row {origin['row']}: {reason}"
+            examples["Rejected"].append((caption, _excerpt(source), _excerpt(each.text or each.record["detail"])))
+    return {heading: own for heading, own in examples.items() if own}
+
+
+def _findings(figures: Figures) -> Iterator[str]:
+    """What needs a look."""
+    shards, documents, total = figures["shards"], figures["documents"], figures["usage"]["total"]
+    if not shards["total"] or shards["finished"] < shards["total"]:
+        yield f"Only {shards['finished']:,} of {shards['total']:,} shards are translated. All figures are of those."
+    if documents["rejected"] > 0.01 * (ended := documents["rejected"] + documents["translated"]):
+        reason = next(iter(figures["events"]["rejected"]))
+        yield f"{documents['rejected'] / ended:.1%} of the rows were rejected, most as {reason}."
+    if figures["short_documents"] > 0.001 * documents["translated"]:
+        yield f"{figures['short_documents']:,} translations are unusually short for their source."
+    if figures["wasted_tokens"] > 0.03 * max(figures["tokens"], 1):
+        yield f"Retries cost {figures['wasted_tokens']:,} tokens, most for {next(iter(figures['events']['retries']))}."
+    if teacher := figures["teacher"]:
+        if teacher["kind"] == "similarity":
+            yield "The teacher is sentence similarity: it hardly sees grammar, and its scale is not COMETKiwi's."
+        medians = {cluster: spread[2] for cluster, spread in teacher["by"]["cluster"].items()}
+        if low := [
+            figures["clusters"][cluster]["id"] for cluster, median in medians.items() if median < teacher["mean"] - 0.1
+        ]:
+            yield f"These clusters score well below the corpus: {', '.join(low[:20])}."
+    if figures["proxy"] and figures["proxy"]["overall"]["pearson"]["value"] < 0.5:
+        yield "The proxy follows its teacher only loosely, so its thresholds sort documents roughly."
+    yield from (
+        f"The split {name} is short: {split['shortfall']}."
+        for name, split in figures["splits"].items()
+        if split["shortfall"]
+    )
+    for phase, words in (("lost", "were lost to interruptions"), ("startup", "went into starting engines")):
+        if total[f"{phase}_gpu_hours"] > 0.1 * total["gpu_hours"]:
+            yield f"{total[f'{phase}_gpu_hours'] / total['gpu_hours']:.0%} of the GPU-hours {words}."
+    if slow := figures["usage"]["slow_nodes"]:
+        yield f"These nodes were unusually slow: {', '.join(slow)}."
+
+
+def _card_header(run: RunFolder, values: dict[str, Any]) -> dict[str, Any]:
+    select, splits = run.config.select, {name for name, split in values["f"]["splits"].items() if split["documents"]}
+    assert select
+    kind, suffix = ("parquet", "parquet") if "parquet" in select.formats else ("jsonl", "jsonl.zst")
+    configs = [
+        {
+            "config_name": name + side,
+            "data_files": [
+                {"split": part, "path": f"{kind}/{own}{side}/*.{suffix}"}
+                for part, own in (("train", name), ("validation", VALIDATION))
+                if own in splits
+            ],
+        }
+        for name in values["f"]["splits"]
+        for side in ["", *[SOURCE_SUFFIX] * select.source]
+        if name in splits - {VALIDATION} and kind in select.formats
+    ]
+    languages = [values["target"].code, *[values["source"].code] * select.source]
+    return {
+        "pretty_name": values["title"],
+        "language": languages,
+        "license": "other",
+        "tags": ["machine-translated"],
+        "configs": configs,
+    }

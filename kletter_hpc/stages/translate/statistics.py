@@ -1,0 +1,59 @@
+"""Counting what a shard's manifest tells later stages, so that they need not read the shard."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from kletter_hpc.inputs.rows import Row
+from kletter_hpc.stages.prepare.parts import Strata
+from kletter_hpc.stages.prepare.shards import ShardStatistics
+from kletter_hpc.stages.translate.histogram import length_bin, ratio_bin
+from kletter_hpc.stages.translate.ledger import Entry
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self.wasted_tokens = 0
+        self.strata = Strata()
+        self._events: dict[str, dict[str, Counter[str]]] = {
+            kind: defaultdict(Counter) for kind in ("rejected", "retries", "warnings")
+        }
+        self._source_tokens: Counter[str] = Counter()
+        self._source_lengths: Counter[int] = Counter()
+        self._ratios: Counter[int] = Counter()
+        self._lengths: dict[str, Counter[int]] = defaultdict(Counter)
+
+    def add_retries(self, row: Row, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.wasted_tokens += entry.wasted_tokens
+            for fault in entry.failures:
+                self._events["retries"][fault][row.cluster] += 1
+
+    def inherit_retries(self, earlier: ShardStatistics, wasted_tokens: int) -> None:
+        self.wasted_tokens += wasted_tokens
+        for fault, clusters in earlier.events["retries"].items():
+            self._events["retries"][fault].update(clusters)
+
+    def add(self, row: Row, record: dict[str, Any]) -> None:
+        self._source_tokens[row.cluster] += row.tokens
+        if "reason" in record:
+            self._events["rejected"][record["reason"]][row.cluster] += 1
+            return
+        for warning in record["warnings"]:
+            self._events["warnings"][warning][row.cluster] += 1
+        self.strata.add(row.cluster, record["bucket"], record["token_count"])
+        self._source_lengths[length_bin(row.tokens)] += 1
+        self._lengths[record["bucket"]][length_bin(record["token_count"])] += 1
+        self._ratios[ratio_bin(len(record["text"]), len(row.text))] += 1
+
+    def totals(self, kind: str) -> dict[str, int]:
+        return {name: clusters.total() for name, clusters in self._events[kind].items()}
+
+    def record(self) -> ShardStatistics:
+        return ShardStatistics(
+            strata=self.strata.table(),
+            source_tokens=self._source_tokens,
+            events=self._events,
+            source_lengths=self._source_lengths,
+            lengths=self._lengths,
+            ratios=self._ratios,
+        )

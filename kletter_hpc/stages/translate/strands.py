@@ -1,0 +1,71 @@
+"""Cutting a shard's documents into chunks, and their chains of chunks into strands."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from kletter_hpc.config.translate import Budget, TranslateConfig
+from kletter_hpc.inputs.rows import Row
+from kletter_hpc.stages.prepare.shards import Shard
+from kletter_hpc.text import protect, split
+from kletter_hpc.text.chunks import Chunk, pack
+from kletter_hpc.text.tokens import Counter
+
+# A chain that starts first and is this share of one slot's work ends well before its shard does.
+_SHARE_OF_A_SLOT = 0.8
+_SMALL_SHARD_STRAND = 16_384
+
+
+@dataclass(slots=True)
+class Document:
+    row: Row
+    budget: Budget
+    chunks: list[Chunk]
+    plan: int
+    saved: dict[int, str]
+    """Translations of chunks, from earlier attempts."""
+
+
+@dataclass(slots=True)
+class Strand:
+    """Consecutive chunks, each of which waits for the one before."""
+
+    document: Document
+    indices: list[int]
+
+
+def longest_strand(config: TranslateConfig, shard: Shard, slots: int) -> float:
+    """In source tokens. It depends on nothing that changes while a run goes on."""
+    if not config.strands:
+        return math.inf
+    limit = _SHARE_OF_A_SLOT * shard.tokens / slots
+    # A shard too small to fill the engine gains little from short strands, and would lose its context.
+    return limit if shard.rows >= 2 * slots else max(limit, _SMALL_SHARD_STRAND)
+
+
+def cut_document(row: Row, budget: Budget, counter: Counter, protected: bool) -> Document:
+    """Whatever is in no chunk is copied. A document without prose has one empty chunk."""
+    text, whole = row.text, split.trim(row.text, 0, len(row.text))
+    assert whole, "prepare rejects blank texts"
+    spans = protect.prose_spans(text) if protected else [whole]
+    if spans == [whole] and row.tokens <= budget.chunk_tokens:
+        chunks = [Chunk(*whole, row.tokens)]
+    else:
+        chunks = [chunk for span in spans for chunk in pack(text, span, budget.chunk_tokens, counter)]
+    if protected:
+        chunks = [chunk for chunk in chunks if protect.has_prose(text[chunk.start : chunk.end])] or [Chunk(0, 0, 0)]
+    plan = zlib.crc32(repr([chunk[:2] for chunk in chunks]).encode())
+    return Document(row, budget, chunks, plan, {})
+
+
+def strands(document: Document, limit: float) -> Iterator[Strand]:
+    total = sum(chunk.tokens for chunk in document.chunks)
+    count = math.ceil(total / max(limit, 2 * document.budget.chunk_tokens))
+    numbers, before = [], 0
+    for chunk in document.chunks:
+        numbers.append((2 * before + chunk.tokens) * count // (2 * total + 1))  # where the chunk's middle lies
+        before += chunk.tokens
+    for _, indices in groupby(range(len(numbers)), numbers.__getitem__):
+        yield Strand(document, list(indices))

@@ -1,0 +1,1 @@
+"""The teachers, which are models that score a translation against its source."""
