@@ -3,8 +3,8 @@
 import sacrebleu
 
 from benchmarks.common import report, scratch_project
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.attempts import read_heartbeats
-from kletter_hpc.store.folder import RunFolder
 from tests.support import SHARED, read_zst
 
 

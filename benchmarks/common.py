@@ -14,9 +14,8 @@ from pathlib import Path
 from kletter_hpc.stages.translate.worker import translate_worker
 from kletter_hpc.store.attempts import Attempt, Place
 from kletter_hpc.store.commit import settle
-from kletter_hpc.store.folder import RunFolder
 from tests.doubles.text import english
-from tests.support import SMOLLM, Project, read_zst, shared
+from tests.support import SMOLLM, Project, opened, read_zst, shared
 
 # A child's peak starts at its parent's, so a small process stands between.
 MEASURE = """
@@ -48,8 +47,8 @@ def data(name):
 
 def translate_shard(project, start, stop=None):
     """One attempt at the first shard, with the engine that `start` makes. Returns that engine."""
-    run, engines = RunFolder(project.out), []
-    with translate_worker(run, lambda frozen: engines.append(start(frozen)) or engines[0]) as worker:
+    run, engines = opened(project.out), []
+    with translate_worker(run, lambda run, _: engines.append(start(run)) or engines[0]) as worker:
         worker(Attempt(run, "translate", "000000", Place(), stop or threading.Event()))
     settle(run, "translate", "000000")
     return engines[0]

@@ -16,8 +16,8 @@ from pathlib import Path
 from benchmarks.common import data, measure, report, scratch_project
 from kletter_hpc import load_config
 from kletter_hpc.common import hub
+from kletter_hpc.engines import start_engine
 from kletter_hpc.engines.base import Message, Request
-from kletter_hpc.engines.ctranslate2 import CTranslate2Engine
 from kletter_hpc.stages.resolve import resolve
 from tests.doubles.batching import BatchingEngine, Layout
 from tests.doubles.endpoint import Endpoint
@@ -80,8 +80,8 @@ def on_a_real_model(tool, project, endpoint):
     with scratch_project() as own:
         engine = {"kind": "ctranslate2", "model": "google-t5/t5-small", "url": None, "tokenizer": None}
         own.set(engine=engine).write([{"text": "a"}])
-        frozen = resolve(load_config(own.config))
-    state = serve(endpoint, lambda: CTranslate2Engine(frozen))
+        settings = resolve(load_config(own.config))
+    state = serve(endpoint, lambda: start_engine(settings.config.engine, settings.engine_setup))
     measure(command(tool, project))
     asyncio.run_coroutine_threadsafe(state["engine"].close(), endpoint.loop).result()
     return state["ended"] - state["began"], len(endpoint.document_calls)
@@ -118,6 +118,8 @@ def main():
     larger = [{"id": f"{copy}-{doc['id']}", "text": f"{copy}. {doc['text']}"} for copy in range(10) for doc in web]
     news = [{"id": row["id"], "text": row["en"]} for row in data("parallel_docs") if row["source"] == "ntrex"]
     simulated = {"fullness (simulated)": ".1%", "documents per GPU-hour (simulated)": ",.0f"}
+    for documents in (everything, larger):
+        random.Random(0).shuffle(documents)  # The data set ends with its books, which is datatrove's worst order.
     compare("all, with four books", on_the_cost_model, everything, SLOTS * 11 // 10, simulated)
     compare("web pages x10", on_the_cost_model, larger, SLOTS * 11 // 10, simulated)
     compare("web pages", under_kills, web, SLOTS, {"requests redone per kill": ".0f"})

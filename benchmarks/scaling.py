@@ -41,7 +41,7 @@ def journal_everything(project):
     """As after a kill just before the commit."""
     for name in ("work/translate", "translated", "rejected"):
         shutil.rmtree(project.out / name, ignore_errors=True)
-    with patch("kletter_hpc.stages.translate.stage.commit_shard", side_effect=KletterError), suppress(KletterError):
+    with patch("kletter_hpc.stages.translate.worker.commit_shard", side_effect=KletterError), suppress(KletterError):
         project.run()
 
 

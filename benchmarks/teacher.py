@@ -14,7 +14,7 @@ def main():
     rows = random.Random(0).sample(labelled(), 1500)
     with scratch_project() as project:
         project.set(quality={"teacher": "similarity"}).write([{"text": "Unused."}])
-        with closing(Teacher(resolve(load_config(project.config)))) as teacher:
+        with closing(Teacher(resolve(load_config(project.config)).teacher_setup)) as teacher:
             scores = teacher.score([[(row["src"], row["mt"])] for row in rows])
     for name, value in correlations(rows, scores).items():
         report(f"Pearson with CometKiwi, {name}", f"{value:.2f}")

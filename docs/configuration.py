@@ -8,9 +8,10 @@ from pydantic import BaseModel
 from kletter_hpc.config import Config
 from kletter_hpc.config.ablate import AblationCluster, ArmConfig, EvaluateConfig, ModelConfig, TrainConfig
 from kletter_hpc.config.release import SplitConfig
-from kletter_hpc.config.slurm import SHARED_OVERRIDES, SlurmConfig
+from kletter_hpc.config.slurm import SlurmConfig
 from kletter_hpc.config.translate import BucketConfig
 from kletter_hpc.config.variants import Variant
+from kletter_hpc.runner.kinds import KINDS
 
 INTRODUCTION = """# Configuration
 
@@ -53,7 +54,8 @@ def page():
         annotation = Config.model_fields[name].annotation
         sections.append(table(f"[{name}]", next(iter(get_args(annotation)), annotation)))
         sections += [table(*NESTED[name])] if name in NESTED else []
-    shared = ", ".join(f"{stage} from {other}" for stage, other in SHARED_OVERRIDES.items())
+    tables = {name: stage.needs.tables for kind in KINDS.values() for name, stage in kind.stages.items()}
+    shared = ", ".join(f"{name} from {used[0]}" for name, used in tables.items() if name not in used)
     sections.append(
         f"{overrides(SlurmConfig)} override the keys from `partition` to `srun`.\n"
         f"Other stages take theirs: {shared}. Topics starts from translate's resources.\n"

@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 from kletter_hpc.common.errors import KletterError
 
 if TYPE_CHECKING:
-    from kletter_hpc.api import doctor
-    from kletter_hpc.api.experiments import redo_trial
-    from kletter_hpc.api.runs import cancel, documents, report, run, show, status, submit, usage, verify
+    from kletter_hpc.api.experiments import ablate, redo, redo_trial, tune
+    from kletter_hpc.api.runs import cancel, doctor, documents, report, run, show, status, submit, usage, verify
     from kletter_hpc.api.tools import check, score, train_proxy
     from kletter_hpc.config import Config, load_config
-    from kletter_hpc.experiments import ablate, redo, tune
 
 __all__ = [
     "Config", "KletterError", "ablate", "cancel", "check", "doctor", "documents", "load_config", "redo", "redo_trial",

@@ -13,6 +13,8 @@ import tomli_w
 
 import kletter_hpc
 from kletter_hpc.common.zstd import open_zstd
+from kletter_hpc.runner.graph import load_plans
+from kletter_hpc.runner.kinds import folder_at
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -33,6 +35,11 @@ def require_extra(module, extra):
 def shared(name):
     require(SHARED.exists(), "needs the public data sets in ../shared/data")
     return SHARED / name
+
+
+def opened(path):
+    """Return a folder with its plans, as the runner would hand it to a stage."""
+    return load_plans(folder_at(path))
 
 
 def read_zst(path):
@@ -94,7 +101,9 @@ class Project:
 
     def spawn(self, name="run", *options):
         with (self.folder / "spawned.log").open("ab") as log:
-            return subprocess.Popen(self.command(name, *options), stdout=log, stderr=log, env=os.environ | self.env)
+            # A shell ignores SIGINT in its background jobs, and their children would inherit that.
+            command = ["env", "--default-signal=INT", *self.command(name, *options)]
+            return subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | self.env)
 
     def records(self, kind):
         return [record for path in sorted(self.out.glob(f"{kind}/**/*.jsonl.zst")) for record in read_zst(path)]

@@ -6,24 +6,26 @@ from kletter_hpc.cluster import script, slurm
 from kletter_hpc.cluster.survey import Survey
 from kletter_hpc.cluster.usage import attempts_usage
 from kletter_hpc.common.logs import duration
-from kletter_hpc.runner.tasks import Goal
+from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.graph import Graph
 from kletter_hpc.stages.prepare.estimate import estimate_size
-from kletter_hpc.stages.prepare.shards import read_index
-from kletter_hpc.stages.translate.worker import TRANSLATE
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.stages import TRANSLATE
 
 # About 240,000 B200-hours for ClimbMix's 357B tokens.
 _PAPER_TOKENS_PER_GPU_SECOND = 357e9 / 240_000 / 3600
 
 
 def describe_submission(run: RunFolder, goal: Goal) -> str:
-    config = run.config
-    if index := read_index(run):
-        left = [task for task in goal.tasks(run, TRANSLATE) if task not in run.committed("translate")]
+    config, states = run.config, Graph(run, goal).states
+    if index := find_index(run):
+        state = states[TRANSLATE.name]
+        left = [task for task in state.asked if task not in state.done and task not in state.restorable]
         shards, tokens = len(left), sum(index.shards[task].tokens for task in left)
         lines = [f"shards: {len(index.shards):,}, of which {shards:,} to translate, with {tokens:,} source tokens"]
     else:
-        tokens = estimate_size(run.frozen).tokens
+        tokens = estimate_size(run.settings).tokens
         total = max(1, math.ceil(tokens / config.translate.shard_tokens))
         shards = min(total, goal.shards or total)
         tokens = tokens * shards // total
@@ -35,19 +37,21 @@ def describe_submission(run: RunFolder, goal: Goal) -> str:
         if stage is TRANSLATE:
             count, translating = shards, bool(shards)
         else:  # the tasks of the later stages are not known until the shards are there
-            count = 1 if translating else len(set(stage.tasks(run)) - run.committed(stage.name))
+            count = 1 if translating else len(set(states[stage.name].tasks) - states[stage.name].done)
         if count:
-            scripts.append(f"# ---- {stage.name}\n{script.script_text(config, stage, min(count, largest))}")
+            scripts.append(
+                f"# ---- {stage.name}\n{script.script_text(config, stage.needs, stage.name, min(count, largest))}"
+            )
     if scripts:
         scripts.append(
-            f"# ---- the follow-up job, which waits for each array (afterany)\n{script.script_text(config, None)}"
+            f"# ---- the follow-up job, which waits for each array (afterany)\n{script.script_text(config, script.FOLLOWUP, 'followup')}"
         )
     return "\n".join([*scripts, *lines])
 
 
 def _cost(run: RunFolder, shards: int, tokens: int) -> list[str]:
-    own = script.resources(run.config, TRANSLATE)
-    worked = [usage for usage in attempts_usage(Survey(run)) if usage.stage == "translate"]
+    own = script.resources(run.config, TRANSLATE.needs)
+    worked = [usage for usage in attempts_usage(Survey(run)) if usage.stage == TRANSLATE.name]
     gpus = max([own.gpus_per_node or run.config.engine.gpus, *(usage.gpus for usage in worked[-1:])])
     if done := sum(usage.source_tokens for usage in worked):
         rate = done / max(sum(usage.seconds for usage in worked), 1)  # sacct counts whole seconds

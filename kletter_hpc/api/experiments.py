@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue
+from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue, read_run
 from kletter_hpc.api.runs import ConfigLike, load
 from kletter_hpc.cluster import script
 from kletter_hpc.cluster.status import Status
 from kletter_hpc.cluster.survey import survey_if_possible
-from kletter_hpc.cluster.usage import attempts_usage
+from kletter_hpc.cluster.usage import attempts_usage, save_snapshot
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.logs import log_to_stderr
 from kletter_hpc.config import Config
@@ -24,20 +24,32 @@ from kletter_hpc.config.load import load_any
 from kletter_hpc.config.slurm import Resources
 from kletter_hpc.config.table import describe
 from kletter_hpc.config.variants import RedoConfig
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.experiments.ablate.gather import fetch_tasks, link_splits
-from kletter_hpc.experiments.ablate.records import Results, results_task, trainings
-from kletter_hpc.experiments.ablate.resolve import resolve_experiment
-from kletter_hpc.experiments.ablate.stages import ANNEAL, EVALUATE, TRAIN
-from kletter_hpc.experiments.redo.cascade import Cascade, cascade_config, read_cascade
+from kletter_hpc.experiments.ablate.resolve import resolve_ablation
+from kletter_hpc.experiments.ablate.stages import ANNEAL, EVALUATE, RESULTS, TRAIN, trainings
+from kletter_hpc.experiments.redo.cascade import CASCADE, Cascade, cascade_config
+from kletter_hpc.experiments.redo.folder import RedoFolder, run_or_redo
 from kletter_hpc.experiments.redo.parent import link_parent
-from kletter_hpc.experiments.redo.resolve import describe_redo, find_parent, redo_config, redo_threshold, resolve_redo
-from kletter_hpc.experiments.tune.choose import Tuning, read_tuning
+from kletter_hpc.experiments.redo.resolve import (
+    describe_redo,
+    named_parent,
+    redo_config,
+    redo_threshold,
+    refuse_other_parent,
+    resolve_redo,
+)
+from kletter_hpc.experiments.tune.folder import TrialFolder
+from kletter_hpc.experiments.tune.records import Tuning
 from kletter_hpc.experiments.tune.resolve import cost_of, resolve_trials, tune_config
+from kletter_hpc.experiments.tune.stages import read_tuning
 from kletter_hpc.experiments.tune.trial import forget_failures
+from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.graph import Graph, load_plans
+from kletter_hpc.runner.kinds import folder_of
 from kletter_hpc.runner.local import run_here
-from kletter_hpc.runner.tasks import Goal
-from kletter_hpc.stages.run import Settings
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.release.results import Results
+from kletter_hpc.store.folder import Folder, Settings
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +83,20 @@ def redo(
     """Translate a finished run's rejects and worst documents again, into a new run folder."""
     given, goal = _with_redo(load(config), dir, min_score, share), Goal(until)
     own, slurm = redo_config(given), _on_slurm(given, slurm)
-    below = redo_threshold(own, parent := find_parent(own))
+    named, linked = read_run(named_parent(own).path), run_or_redo(own.run_dir / "parent")
+    if named.exists and linked.exists:
+        Graph(linked)
+        refuse_other_parent(linked, named)
+        if not dry_run:
+            link_parent(RedoFolder(own.run_dir), named, [])  # This gives back the links that a purge has taken.
+    below = redo_threshold(own, parent := named if named.exists and not linked.exists else read_run(linked.path))
     log.info("%s", describe_redo(own, parent, below))
     if dry_run:
         return None
     run = _open(resolve_redo(own, parent, below), goal, slurm)
-    if not run.parent.exists:
-        link_parent(run, parent, attempts_usage(survey_if_possible(parent)[0]))
+    if not linked.exists:
+        link_parent(RedoFolder(run.path), named, attempts_usage(survey_if_possible(named)[0]))
+    run = RedoFolder(run.path)
     return conclude(run) if _drive(run, goal, slurm, wait) else None
 
 
@@ -87,7 +106,7 @@ def redo_trial(
     """Have both models translate one sample, and give teacher score and GPU-hours by the share that is redone."""
     own = load(config)
     run = _trials(cascade_config(own), "cascade", retry, _on_slurm(own, slurm), wait, dry_run)
-    return read_cascade(run) if run else None
+    return CASCADE.result(run) if run else None
 
 
 def ablate(
@@ -102,25 +121,26 @@ def ablate(
     if not isinstance(own := config if isinstance(config, AblationConfig) else load_any(config), AblationConfig):
         raise KletterError(f"{config} has no [arms]; `kletter init ablate` writes the config of an ablation")
     goal, slurm = Goal(until), _on_slurm(own, slurm)
-    run = _open(resolve_experiment(own), goal, slurm)
+    run = AblationFolder(_open(resolve_ablation(own, read_run), goal, slurm).path)
     link_splits(run)
     _fetch_tasks(run, slurm)
-    left = sum(len(set(stage.tasks(run)) - run.committed(stage.name)) for stage in (TRAIN, ANNEAL))
+    load_plans(run)
+    left = sum(len(stage.planned(run)) - len(stage.results(run)) for stage in (TRAIN, ANNEAL))
     log.info("%d of %d trainings are still to do", left, len(trainings(run)))
-    if not _drive(run, goal, slurm, wait) or not (path := run.manifest("results", results_task(run))).exists():
+    if not _drive(run, goal, slurm, wait) or not RESULTS.is_complete(run):
         return None
     log.info("the results are in %s and %s", run.path / "results.json", run.path / "report" / "index.html")
-    return Results.read(path)
+    return RESULTS.result(run)
 
 
-def _fetch_tasks(run: RunFolder, slurm: bool) -> None:
-    own = script.resources(run.site, EVALUATE) if slurm else Resources()
+def _fetch_tasks(run: AblationFolder, slurm: bool) -> None:
+    own = script.resources(run.config, EVALUATE.needs) if slurm else Resources()
     if not slurm:
         EVALUATE.check(run, False)
     if own.in_srun_container:
         log.warning("the benchmarks' data cannot be fetched for a container that srun starts; see that HF_HOME has it")
     else:
-        fetch_tasks(run, script.interpreter(run.site, own), own.setup or [])
+        fetch_tasks(run, script.interpreter(run.config, own), own.setup or [])
 
 
 def _with_redo(config: Config, dir: str | None, min_score: float | None, share: float | None) -> Config:
@@ -134,13 +154,14 @@ def _with_redo(config: Config, dir: str | None, min_score: float | None, share: 
     return config.model_copy(update={"redo": redo})
 
 
-def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool) -> RunFolder | None:
+def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool) -> TrialFolder | None:
     log.info("%s", cost_of(config))
     if dry_run:
         return None
     run = _open(resolve_trials(config, kind), Goal(), slurm)
+    assert isinstance(run, TrialFolder)
     if retry:
-        forget_failures(run)
+        forget_failures(load_plans(run))
     return run if _drive(run, Goal(), slurm, wait) else None
 
 
@@ -149,17 +170,18 @@ def _on_slurm(config: Config | AblationConfig, slurm: bool | None) -> bool:
     return config.names_a_cluster or bool(for_redo) if slurm is None else slurm
 
 
-def _open(settings: Settings, goal: Goal, slurm: bool) -> RunFolder:
+def _open(settings: Settings, goal: Goal, slurm: bool) -> Folder:
     if slurm:
-        check_before_queueing(RunFolder.of(settings), goal)
+        check_before_queueing(folder_of(settings), goal)
     return open_folder(settings)
 
 
-def _drive(run: RunFolder, goal: Goal, slurm: bool, wait: bool) -> bool:
+def _drive(run: Folder, goal: Goal, slurm: bool, wait: bool) -> bool:
     """Whether the goal is reached."""
     if not slurm:
-        run_here(run, goal)
+        run_here(run, goal, save_snapshot)
     elif queue(run, goal, wait).stage and not wait:
         log.info("`kletter status %s` shows the progress, and this command the result once it is there", run.path)
         return False
+    load_plans(run)
     return True

@@ -3,16 +3,19 @@
 import logging
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from kletter_hpc.api.doctor import Finding, examine
-from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue
+from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue, read_run
 from kletter_hpc.api.dry_run import describe_submission
+from kletter_hpc.cluster import script
 from kletter_hpc.cluster import submit as slurm_submit
 from kletter_hpc.cluster.status import Status, run_status
 from kletter_hpc.cluster.submit import Submission
 from kletter_hpc.cluster.survey import survey_if_possible
 from kletter_hpc.cluster.usage import attempts_usage, save_snapshot
+from kletter_hpc.cluster.verify import check_on_slurm
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.logs import log_to_stderr
 from kletter_hpc.config import Config, load_config
@@ -20,17 +23,23 @@ from kletter_hpc.config.ablate import AblationConfig
 from kletter_hpc.config.load import load_any
 from kletter_hpc.config.variants import RedoConfig
 from kletter_hpc.engines import require_installed
-from kletter_hpc.experiments.ablate.resolve import resolve_experiment
+from kletter_hpc.experiments.ablate.resolve import resolve_ablation
 from kletter_hpc.experiments.tune.resolve import resolve_variant
-from kletter_hpc.inputs.discover import discover
+from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.kinds import folder_at, folder_of
 from kletter_hpc.runner.local import run_here
-from kletter_hpc.runner.tasks import Goal
-from kletter_hpc.runner.verify import Verification, verify_outputs
+from kletter_hpc.runner.upkeep import upgrade
+from kletter_hpc.runner.verify import Verification, check_here, verify_folder
 from kletter_hpc.stages.documents import Document, all_documents, find_documents
-from kletter_hpc.stages.prepare.plan import refuse_changed_input
+from kletter_hpc.stages.prepare.plan import find_input, refuse_changed_input
+from kletter_hpc.stages.prepare.shards import find_index
 from kletter_hpc.stages.resolve import resolve
-from kletter_hpc.stages.run import Frozen
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.run import RunFolder, RunSettings
+from kletter_hpc.stages.translate import identity
+from kletter_hpc.stages.translate.stages import TRANSLATE
+from kletter_hpc.store import files
+from kletter_hpc.store.folder import Folder
+from kletter_hpc.store.record import Record
 from kletter_hpc.store.usage import Usage, add_up
 
 log = logging.getLogger(__name__)
@@ -42,10 +51,10 @@ ConfigLike = Config | str | os.PathLike[str]
 def run(config: ConfigLike, *, until: str | None = None, shards: int | None = None) -> Status:
     """Do here whatever is not yet done, up to the stage `until`. `shards` takes an evenly spread trial subset."""
     config, goal = load(config), Goal(until, shards)
-    if "translate" in goal.names("run") and not RunFolder(config.run_dir).exists:
-        require_installed(config.engine.kind)  # before the download of its model
+    if TRANSLATE.name in goal.names("run") and not RunFolder(config.run_dir).exists:
+        require_installed(config.engine)  # This should fail before its model is downloaded.
     folder = open_folder(resolve(config))
-    run_here(folder, goal)
+    run_here(folder, goal, save_snapshot)
     return conclude(folder)
 
 
@@ -61,20 +70,40 @@ def submit(
 ) -> Submission:
     """The same on SLURM; safe to repeat. A dry run queues nothing, and returns its report as `plan`."""
     config, goal = load(config).model_copy(deep=True), Goal(until, shards)
-    if max_parallel is not None:
-        if max_parallel < 1:
-            raise KletterError("max_parallel must be at least 1")
-        config.slurm.translate.max_parallel = max_parallel
+    chosen = _choose_throttle(config, max_parallel)
     folder = RunFolder.of(resolve(config))
     if checks:
         check_before_queueing(folder, goal)
     if dry_run:
         return Submission(plan=describe_submission(folder, goal))
-    folder = open_folder(folder.settings)
-    submission = queue(folder, goal, wait)
+    opened = open_folder(folder.settings)
+    files.replace(opened.path / "jobs" / "throttle", chosen.encode())
+    submission = queue(opened, goal, wait)
     if wait or not submission.stage:
-        conclude(folder)
+        conclude(opened)
     return submission
+
+
+class _ChosenThrottle(Record):
+    """The `max_parallel` that a submit has asked for. It holds until another does, or until the config's changes."""
+
+    configured: int | None
+    asked: int | None
+
+
+def _choose_throttle(config: Config, asked: int | None) -> _ChosenThrottle:
+    if asked is not None and asked < 1:
+        raise KletterError("max_parallel must be at least 1")
+    chosen = _ChosenThrottle(configured=script.resources(config, TRANSLATE.needs).max_parallel, asked=asked)
+    before = _ChosenThrottle.read_if_whole(config.run_dir / "jobs" / "throttle")
+    if asked is None and before and before.asked:
+        if before.configured == chosen.configured:
+            chosen.asked = before.asked
+            log.info("the limit stays at %d tasks at once, as --max-parallel has set it", before.asked)
+        else:
+            log.info("the config's changed max_parallel replaces the %d of --max-parallel", before.asked)
+    config.slurm.translate.max_parallel = chosen.asked or config.slurm.translate.max_parallel
+    return chosen
 
 
 def status(config: ConfigLike) -> Status:
@@ -90,17 +119,34 @@ def cancel(config: ConfigLike) -> int:
     return sum(map(slurm_submit.cancel, _all_started(config)))
 
 
-def verify(config: ConfigLike, *, repair: bool = False) -> Verification:
-    """Read the outputs again. With `repair`, damaged shards are withdrawn, for the next run to replace."""
+def verify(config: ConfigLike, *, repair: bool = False, slurm: bool = False) -> Verification:
+    """Read every committed file again, on all cores or in a job array.
+
+    With `repair`, lost files are linked or rebuilt without the engine, and damaged ones are set aside.
+    """
+    folder = locate(config)
+    if repair and not folder.exists and not _is_folder(config) and run_status(folder).problems:
+        open_folder(resolve(load(config), adopt=True))
     folder = started(config)
-    result = verify_outputs(folder, repair)
+    if repair:
+        upgrade(folder)
+        if isinstance(folder, RunFolder):
+            identity.restore(folder)
+    result = verify_folder(folder, repair=repair, check=partial(check_on_slurm, folder) if slurm else check_here)
+    if not isinstance(folder, RunFolder) or folder.settings.kind not in ("run", "redo"):
+        return result
+    corpus = folder.corpus
+    if index := find_index(corpus):
+        result.rows = sum(index.file_rows.values())
+    elif not result.problems:
+        raise KletterError(f"{folder.path} has no shards yet; `kletter run` or `kletter submit` makes them")
     try:
-        root, inputs = discover(own := folder.corpus.config if _is_folder(config) else load(config), own.input.paths)
+        root, inputs = find_input(corpus, corpus.config if _is_folder(config) else load(config))
     except KletterError as error:
         log.warning("the input is not compared with what was read: %s", error)
         return result
     try:
-        refuse_changed_input(folder.corpus, root, inputs)
+        refuse_changed_input(corpus, root, inputs, translating=True)
     except KletterError as error:
         result.problems.append(str(error))
     return result
@@ -118,23 +164,23 @@ def doctor(config: ConfigLike) -> Iterator[Finding]:
     """Download the models, and try all that can be tried from here."""
     own = _load_any(config)
     try:
-        folder = RunFolder.of(resolve(own) if isinstance(own, Config) else resolve_experiment(own))
+        folder = folder_of(resolve(own) if isinstance(own, Config) else resolve_ablation(own, read_run))
     except KletterError as error:
         yield Finding("error", "config", str(error))
         return
     yield Finding("ok", "config", "its input and its settings fit together")
     yield from (Finding("ok", key, str(model.path)) for key, model in folder.settings.models.items())
     yield from examine(folder, Goal(), thorough=True, on_slurm=own.names_a_cluster)
-    if isinstance(own, Config) and own.redo:
-        yield from _examine_redo(own, own.redo, folder.frozen)
+    if isinstance(own, Config) and own.redo and isinstance(folder, RunFolder):
+        yield from _examine_redo(own, own.redo, folder.settings)
 
 
-def _examine_redo(config: Config, redo: RedoConfig, parent: Frozen) -> Iterator[Finding]:
-    if isinstance(frozen := resolve_variant(config, redo, parent, {}), str):
-        yield Finding("error", "redo", frozen)
+def _examine_redo(config: Config, redo: RedoConfig, parent: RunSettings) -> Iterator[Finding]:
+    if isinstance(settings := resolve_variant(config, redo, parent, {}), str):
+        yield Finding("error", "redo", settings)
         return
-    folder = RunFolder.of(frozen.model_copy(update={"prepare_tasks": parent.prepare_tasks}))
-    findings = examine(folder, Goal("translate"), thorough=True, on_slurm=frozen.config.names_a_cluster)
+    folder = RunFolder.of(settings.model_copy(update={"prepare_tasks": parent.prepare_tasks}))
+    findings = examine(folder, Goal("translate"), thorough=True, on_slurm=settings.config.names_a_cluster)
     yield from (finding._replace(subject=f"redo: {finding.subject}") for finding in findings)
 
 
@@ -142,47 +188,51 @@ def show(
     config: ConfigLike, *, id: str | None = None, reason: str | None = None, sample: int = 5, seed: int = 0
 ) -> list[Document]:
     """Documents of finished shards with their sources: by id, by reject reason or warning, or at random."""
-    return find_documents(started(config), id, reason, sample, seed)
+    return find_documents(_with_results(config), id, reason, sample, seed)
 
 
 def documents(config: ConfigLike, *, sources: bool = False, rejected: bool = False) -> Iterator[Document]:
     """The translated documents of the finished shards in source order, with their scores; or the rejected ones."""
-    return all_documents(started(config), sources, rejected)
+    return all_documents(_with_results(config), sources, rejected)
 
 
 def report(config: ConfigLike) -> Path:
     """Write the report now, also of an unfinished run, and return its path."""
     from kletter_hpc.stages.release.report import write_report
 
-    folder = started(config)
-    if folder.settings.kind not in ("run", "redo"):
-        raise folder.wrong_kind()
+    folder = _with_results(config)
     if not _is_folder(config):
-        folder.frozen.config.report = load(config).report
+        folder.settings.config.report = load(config).report
     save_snapshot(folder)
     return write_report(folder)
 
 
-def locate(config: ConfigLike) -> RunFolder:
+def _with_results(config: ConfigLike) -> RunFolder:
+    return read_run(started(config).path)
+
+
+def locate(config: ConfigLike) -> Folder:
     log_to_stderr()
     if isinstance(config, Config) or not _is_folder(config):
-        return RunFolder(_load_any(config).run_dir)
-    return RunFolder(Path(config).absolute())
+        return folder_at(_load_any(config).run_dir)
+    return folder_at(Path(config).absolute())
 
 
-def started(config: ConfigLike) -> RunFolder:
+def started(config: ConfigLike) -> Folder:
     if not (folder := locate(config)).exists:
+        if problems := run_status(folder).problems:
+            raise KletterError(f"{folder.path}: {problems[0].cause}")
         raise KletterError(f"there is no run in {folder.path} yet; `kletter run` or `kletter submit` starts it")
     return folder
 
 
-def _side_runs(config: ConfigLike) -> list[RunFolder]:
+def _side_runs(config: ConfigLike) -> list[Folder]:
     if _is_folder(config) or not isinstance(own := _load_any(config), Config):
         return []
-    return [folder for folder in map(RunFolder, own.side_folders.values()) if folder.exists]
+    return [folder for folder in map(folder_at, own.side_folders.values()) if folder.exists]
 
 
-def _all_started(config: ConfigLike) -> list[RunFolder]:
+def _all_started(config: ConfigLike) -> list[Folder]:
     return [folder for folder in (locate(config), *_side_runs(config)) if folder.exists] or [started(config)]
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 
 from kletter_hpc.common.errors import KletterError, explain
+from kletter_hpc.common.logs import printable
 
 
 def main() -> None:
@@ -14,4 +15,4 @@ def main() -> None:
     try:
         app(prog_name="kletter")
     except (KletterError, OSError) as error:
-        sys.exit(f"error: {explain(error)}")
+        sys.exit(printable(f"error: {explain(error)}"))

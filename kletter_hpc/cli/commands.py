@@ -122,21 +122,28 @@ def status(
 def cancel(config: ConfigOrFolder) -> None:
     """Take the run's jobs out of the queue. Finished work is kept."""
     print(
-        f"cancelled {kletter_hpc.cancel(config)} jobs; the command that queued them goes on from here", file=sys.stderr
+        f"cancelled {kletter_hpc.cancel(config)} jobs. To resume, repeat the command that queued them.", file=sys.stderr
     )
 
 
 @app.command()
 def verify(
     config: ConfigOrFolder,
-    repair: Annotated[bool, Option("--repair", help="Withdraw damaged shards, for the next run to replace.")] = False,
+    repair: Annotated[
+        bool, Option("--repair", help="Relink or rebuild lost files, and set damaged ones aside.")
+    ] = False,
+    slurm: Annotated[bool, Option("--slurm", help="Read the files in a job array, and wait for it.")] = False,
 ) -> None:
-    """Prove that no row is lost or doubled, and every file whole."""
-    result = kletter_hpc.verify(config, repair=repair)
+    """Prove that no row is lost or doubled, and that every file is whole."""
+    result = kletter_hpc.verify(config, repair=repair, slurm=slurm)
     print(f"{result.rows:,} input rows: {result.translated:,} translated, {result.rejected:,} rejected")
+    if result.repaired:
+        print("\n  ".join([f"{len(result.repaired):,} problems were dealt with:", *result.repaired[:20]]))
+        print("Run or submit again to have any withdrawn task redone.")
     if result.problems:
-        remedy = "Run or submit again" if repair else "`kletter verify --repair` withdraws damaged shards for a rerun"
-        raise KletterError("\n  ".join(["the run does not verify:", *result.problems[:20]]) + f"\n{remedy}.")
+        remedy = "`kletter verify --repair` mends what it can, and deletes no translation."
+        lines = ["the run does not verify:", *result.problems[:20]]
+        raise KletterError("\n  ".join(lines) + ("\nThese cannot be repaired here." if repair else f"\n{remedy}"))
     if result.unfinished:
         raise KletterError(f"what is committed is whole, but {len(result.unfinished):,} shards are not translated yet")
     print("every row is in exactly one place, in source order, and every file is whole")

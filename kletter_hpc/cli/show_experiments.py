@@ -3,9 +3,9 @@
 from kletter_hpc.cli.tables import counts, table
 from kletter_hpc.common.estimate import Estimate
 from kletter_hpc.common.logs import duration
-from kletter_hpc.experiments.ablate.records import CORE, Results
 from kletter_hpc.experiments.redo.cascade import Cascade
-from kletter_hpc.experiments.tune.choose import Candidate, Tuning
+from kletter_hpc.experiments.tune.records import Candidate, Tuning
+from kletter_hpc.stages.release.results import CORE, Results
 
 
 def _estimate(own: Estimate | None, form: str = ".3f", scale: float = 1) -> str:

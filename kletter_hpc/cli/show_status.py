@@ -7,7 +7,7 @@ from rich.console import Console
 from kletter_hpc.cli.tables import counts, table
 from kletter_hpc.cluster.status import Status
 from kletter_hpc.cluster.survey import State
-from kletter_hpc.common.logs import duration
+from kletter_hpc.common.logs import duration, printable
 
 _MOST_PROBLEMS = 10
 
@@ -25,13 +25,12 @@ def print_status(status: Status, clear: bool = False) -> None:
             if text:
                 console.print(f"{label:11}{text}")
     for problem in status.problems[:_MOST_PROBLEMS]:
-        console.print(
-            f"\n{problem.stage} {problem.task}: {problem.cause}" + f"\n  log: {problem.log}" * bool(problem.log)
-        )
+        subject, log = f"{problem.stage} {problem.task}".strip(), f"\n  log: {problem.log}" if problem.log else ""
+        console.print(printable(f"\n{subject or 'run'}: {problem.cause}{log}"))
     if len(status.problems) > _MOST_PROBLEMS:
         console.print(f"\nand {len(status.problems) - _MOST_PROBLEMS} more, which --json lists")
-    for note in status.notes:
-        console.print(note)
+    for note in (*status.outliers[:_MOST_PROBLEMS], *status.notes):
+        console.print(printable(str(note)))
 
 
 def _facts(status: Status) -> dict[str, str]:
@@ -47,7 +46,7 @@ def _facts(status: Status) -> dict[str, str]:
         "models": counts(status.models),
         "tokens": f"{tokens.source_done:,} of {tokens.source:,} source tokens done" * bool(tokens.source),
         "speed": f"{status.tokens_per_second:,.0f} tokens/s{left}" * bool(status.tokens_per_second),
-        "rejects": counts(status.rejects),
+        "rejects": f"{counts(status.rejects)}; they hold {tokens.rejected:,} source tokens" if status.rejects else "",
         "retries": f"{counts(status.retries)}; they cost {tokens.wasted:,} tokens" * bool(status.retries),
         "warnings": counts(status.warnings),
         "GPU-hours": f"{status.gpu_hours:,.2f}, {status.gpu_hours_source}{needed}" if status.gpu_hours else "0",

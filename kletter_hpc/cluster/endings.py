@@ -1,12 +1,14 @@
 """Why an attempt ended. SLURM's accounting does not tell a preemption from a time limit once a job requeues itself."""
 
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Heartbeat
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 
+_STREAK = 3
 _STATES = {
     "CANCELLED": "cancelled",
     "PREEMPTED": "preempted",
@@ -26,11 +28,15 @@ class Ending(NamedTuple):
     requeued: bool
 
 
-def endings_folder(run: RunFolder) -> Path:
+def endings_folder(run: Folder) -> Path:
     return run.path / "jobs" / "endings"
 
 
-def read_endings(run: RunFolder) -> dict[tuple[str, int], Ending]:
+def followups_folder(run: Folder) -> Path:
+    return run.path / "jobs" / "followups"
+
+
+def read_endings(run: Folder) -> dict[tuple[str, int], Ending]:
     """By job id and restart count. The batch script puts all of it in the name of an empty file."""
     endings = {}
     for name in files.names(endings_folder(run)):
@@ -59,3 +65,30 @@ def outcome(beat: Heartbeat | None, ending: Ending | None, slurm_state: str | No
     ):
         return "running"
     return "killed" if beat else "failed"
+
+
+def followup_failures(run: Folder, job: str) -> list[str]:
+    """Return how each failed attempt of a follow-up job ended, as its batch script has noted it."""
+    names = files.names(followups_folder(run))
+    return [name.rpartition("-")[2].replace("_", " ") for name in names if name.startswith(f"{job}-")]
+
+
+def note_giving_up(run: Folder, stage: str, task: str) -> None:
+    files.replace(_gave_up_folder(run) / f"{stage}-{len(run.committed(stage))}-{task}", b"")
+
+
+def fails_throughout(run: Folder, stage: str) -> bool:
+    """Return whether several tasks have given up since the stage's last commit. The others would most likely too."""
+    names = files.names(_gave_up_folder(run))
+    if len(names) < _STREAK:
+        return False
+    since_last_commit = f"{stage}-{len(run.committed(stage))}-"
+    return sum(name.startswith(since_last_commit) for name in names) >= _STREAK
+
+
+def forgive_giving_up(run: Folder) -> None:
+    shutil.rmtree(_gave_up_folder(run), ignore_errors=True)
+
+
+def _gave_up_folder(run: Folder) -> Path:
+    return run.path / "jobs" / "gave-up"

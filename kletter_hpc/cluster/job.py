@@ -10,17 +10,16 @@ import threading
 import time
 from pathlib import Path
 
+from kletter_hpc.cluster.endings import fails_throughout, note_giving_up
 from kletter_hpc.cluster.script import RETRY, log_folder, resources
 from kletter_hpc.cluster.survey import Survey, gives_up
-from kletter_hpc.cluster.tickets import is_cancelled, read_tickets
 from kletter_hpc.cluster.usage import save_snapshot
-from kletter_hpc.common.errors import Interrupted, KletterError
+from kletter_hpc.common.errors import Interrupted, KletterError, MissingFile
 from kletter_hpc.common.logs import log_to_stderr
-from kletter_hpc.engines.node import isolate_engine
-from kletter_hpc.runner.tasks import do_task, stages_of
-from kletter_hpc.stages.translate.caches import share_caches
+from kletter_hpc.runner.graph import Work
+from kletter_hpc.runner.kinds import folder_at, kind_of
+from kletter_hpc.runner.tasks import do_task
 from kletter_hpc.store.attempts import Attempt, Place, read_heartbeats
-from kletter_hpc.store.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -28,52 +27,57 @@ log = logging.getLogger(__name__)
 _STOP_SECONDS = 15
 
 
-def run_task(run_dir: str, stage_name: str, task: str) -> None:
-    """Always ends the process: submitit's result files mislead across attempts, and manifests say what is done."""
-    run, stop = RunFolder(Path(run_dir)), threading.Event()
-    stage = stages_of(run.settings.kind)[stage_name]
-    place = _place(resources(run.site, stage).gpus_per_node or 0)
+def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
+    """Do one task and end the process. Manifests say what is done, since submitit's results mislead across attempts."""
+    run, stop = folder_at(Path(run_dir)), threading.Event()
+    stage = kind_of(run).stages[stage_name]
+    needs = Work(stage, [task], restoring).needs
+    place = _place(resources(run.config, needs).gpus_per_node or 0)
     if stage.assist and (rank := int(os.environ.get("SLURM_NODEID", 0))):
         for number in (signal.SIGTERM, signal.SIGUSR2):
-            signal.signal(number, signal.SIG_IGN)  # the first node decides when all stop
+            signal.signal(number, signal.SIG_IGN)  # The first node decides when all stop.
         stage.assist(run, task, place, rank)
         sys.exit(0)
-    attempt = Attempt(run, stage_name, task, place, stop)
+    attempt = Attempt(run, stage_name, task, place, stop, restoring)
     _stop_on_signals(attempt, stop)
     _open_log(attempt)
-    if is_cancelled(read_tickets(run)):
+    if Survey(run, ask_slurm=False).cancelled:
         sys.exit("the run was cancelled")
+    if attempt.stage_halted or (needs.gpus and fails_throughout(run, stage_name)):
+        sys.exit("this task does not start, because other tasks have stopped the run; `kletter status` says why")
 
     def work(attempt: Attempt) -> None:
+        stage.label(run, task)  # This raises if the task is outdated.
         if stage.reads_usage:
             save_snapshot(run)
-        if stage.starts_engine and run.config.engine.kind == "vllm":
-            share_caches(attempt, isolate_engine(run.frozen, place.first_gpu))
         stack.enter_context(stage.worker(run))(attempt)
 
     try:
         with contextlib.ExitStack() as stack:
             do_task(attempt, work, f"{stage_name} {task}")
     except Interrupted:
-        log.info("stopped by %s; finished work is saved", " and ".join(attempt.beat.signals))
+        log.info("stopped by %s; finished work is saved", " and ".join(attempt.beat.signals) or "other tasks' results")
     except Exception as error:
         log.error("error: %s", error, exc_info=not isinstance(error, KletterError))
+        if isinstance(error, MissingFile):
+            sys.exit(1)  # The follow-up job rebuilds the file, and queues this task again.
     sys.exit(_exit_status(attempt))
 
 
 def _exit_status(attempt: Attempt) -> int:
     if attempt.task_committed:
         return 0
+    if attempt.stage_halted:
+        return 1
     jobs = Survey(attempt.run, ask_slurm=False).jobs_by_task(attempt.stage)[attempt.task]
-    beats = read_heartbeats(attempt.run, attempt.stage, attempt.task)
+    beats = read_heartbeats(attempt.run, attempt.stage, {attempt.task})
     # An attempt that cannot even write its heartbeat would never be counted, and come back for ever.
-    if (
-        attempt.beat.place.job in jobs
-        and any(beat.attempt == attempt.id for beat in beats)
-        and not gives_up(jobs, beats)
-    ):
+    is_counted = attempt.beat.place.job in jobs and any(beat.attempt == attempt.id for beat in beats)
+    if is_counted and not gives_up(jobs, beats):
         return RETRY
     log.error("this task is not requeued; `kletter status` has the cause, and %s tries again", attempt.run.command)
+    with contextlib.suppress(OSError):
+        note_giving_up(attempt.run, attempt.stage, attempt.task)
     return 1
 
 
@@ -118,7 +122,7 @@ def _stop_on_signals(attempt: Attempt, stop: threading.Event) -> None:
 
 def _open_log(attempt: Attempt) -> None:
     place = attempt.beat.place
-    place.log = str(log_folder(attempt.run.site) / f"{attempt.stage}-{attempt.task}-{attempt.id}.log")
+    place.log = str(log_folder(attempt.run.config) / f"{attempt.stage}-{attempt.task}-{attempt.id}.log")
     print(f"this attempt's log is {place.log}", flush=True)
     with open(place.log, "ab") as file:
         for stream in (1, 2):  # by descriptor, so that the engine's processes follow

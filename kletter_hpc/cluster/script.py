@@ -1,5 +1,6 @@
 """The batch scripts: what submitit is told, and the shell around its command."""
 
+import math
 import os
 import re
 import shlex
@@ -9,18 +10,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kletter_hpc.cluster.endings import endings_folder
+from kletter_hpc.cluster.endings import endings_folder, followups_folder
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.resources import TEMPLATES
-from kletter_hpc.config import Config
 from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.config.slurm import Resources, minutes
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import Stage
+from kletter_hpc.store.folder import Folder
+from kletter_hpc.store.stage import Needs
 
 if TYPE_CHECKING:
     import submitit
 
+FOLLOWUP = Needs(("followup",))
+FOLLOWUP_TRIES = 4
 RETRY = 75
 """The exit status by which a task asks its batch script for a requeue."""
 
@@ -40,17 +42,13 @@ def job_name(config: SiteConfig, what: str, token: str = "") -> str:
     )
 
 
-def resources(config: SiteConfig, stage: Stage | None) -> Resources:
-    """Of a stage's tasks or, for None, of the follow-up job."""
-    own = config.slurm.resources(stage.name if stage else "followup", bool(stage and stage.uses_gpus))
-    if stage and stage.name == "trial" and isinstance(config, Config):
-        own.gpus_per_node = config.trial_gpus
-        if config.engine.kind == "openai":
-            own.max_parallel = 1  # side by side, candidates would share their endpoint
-    if own.gpus_per_node is None and not asks_for_gpus_raw(own):
-        own.gpus_per_node = config.gpus
-    own.cpus = own.cpus or 4 * max(1, own.gpus_per_node or config.gpus * bool(stage and stage.uses_gpus))
-    return own
+def resources(config: SiteConfig, needs: Needs) -> Resources:
+    """Return what a job asks for: the config's keys, with defaults for its GPUs and cores."""
+    asked = config.slurm.resources(*needs.tables, uses_gpus=needs.gpus).model_copy(update=needs.overrides(config))
+    if asked.gpus_per_node is None and not asks_for_gpus_raw(asked):
+        asked.gpus_per_node = config.gpus
+    asked.cpus = asked.cpus or 4 * max(1, asked.gpus_per_node or (config.gpus if needs.gpus else 0))
+    return asked
 
 
 def asks_for_gpus_raw(own: Resources) -> bool:
@@ -63,20 +61,19 @@ def interpreter(config: SiteConfig, own: Resources) -> str:
     return f"{own.container or ''} {shlex.quote(path)}".strip()
 
 
-def executor(
-    config: SiteConfig, stage: Stage | None, name: str, throttle: int | None = None
-) -> "submitit.SlurmExecutor":
+def executor(config: SiteConfig, needs: Needs, name: str, throttle: int | None = None) -> "submitit.SlurmExecutor":
     import submitit
 
-    own, folder = resources(config, stage), log_folder(config) / "slurm"
+    own, folder = resources(config, needs), log_folder(config) / "slurm"
     if re.search(r"[%\\\n]", str(folder)):
         raise KletterError(f"SLURM would misread the % or \\ in {folder}; set slurm.logs or run.dir to another name")
     options: dict[str, Any] = {"requeue": True, "chdir": str(config.folder)}
     # Also for sites whose default is not to requeue. A time of 0 is no limit.
     limit = minutes(own.time or 0)
-    if stage is None:
+    if needs is FOLLOWUP:
         # It is queued before the tasks that it will wait for, and carries on by itself if they never are.
         options["begin"] = "now+600"
+    before = ["before.sh", "followup.sh"] if needs is FOLLOWUP else ["before.sh"]
     result = submitit.SlurmExecutor(folder, python=interpreter(config, own))
     result.update_parameters(
         job_name=name,
@@ -87,14 +84,14 @@ def executor(
         time=own.time,
         mem=own.memory,
         wckey=None,
-        nodes=config.nodes(stage.name) if stage else 1,
+        nodes=needs.nodes(config),
         ntasks_per_node=1,
         cpus_per_task=own.cpus,
         gpus_per_node=None if asks_for_gpus_raw(own) else own.gpus_per_node or None,
         array_parallelism=throttle or sys.maxsize,
         signal_delay_s=max(1, int(min(30, 5 * limit or 30))),
         stderr_to_stdout=True,
-        use_srun=stage is not None,
+        use_srun=needs is not FOLLOWUP,
         # Since SLURM 22.05 srun does not inherit the cores of its job.
         srun_args=[
             "--cpu-bind=none",
@@ -102,34 +99,36 @@ def executor(
             f"--cpus-per-task={own.sbatch.get('cpus-per-task', own.cpus)}",
             *(own.srun or []),
         ],
-        setup=[_shell("before.sh", config), *(own.setup or [])],
-        teardown=[_shell("after.sh", config)] if stage else None,
+        setup=[*(_shell(name, config, limit) for name in before), *(own.setup or [])],
+        teardown=None if needs is FOLLOWUP else [_shell("after.sh", config, limit)],
         additional_parameters={key: value for key, value in (options | own.sbatch).items() if value is not False},
     )
     return result
 
 
-def script_text(config: SiteConfig, stage: Stage | None, tasks: int = 1) -> str:
-    own = executor(
-        config,
-        stage,
-        job_name(config, stage.name if stage else "followup"),
-        resources(config, stage).max_parallel,
-    )
+def script_text(config: SiteConfig, needs: Needs, what: str, tasks: int = 1) -> str:
+    maker = executor(config, needs, job_name(config, what), resources(config, needs).max_parallel)
     if tasks > 1:
-        own.parameters["map_count"] = tasks
-    return own._make_submission_file_text(own._submitit_command_str, "")  # submitit has no public way to show it
+        maker.parameters["map_count"] = tasks
+    return maker._make_submission_file_text(maker._submitit_command_str, "")  # submitit has no public way to show it.
 
 
-def _shell(name: str, config: SiteConfig) -> str:
-    folder = shlex.quote(str(endings_folder(RunFolder(config.run_dir))))
-    return (TEMPLATES / "slurm" / name).read_text().replace("@ENDINGS@", folder).replace("@RETRY@", str(RETRY))
+def _shell(name: str, config: SiteConfig, limit_minutes: float) -> str:
+    run = Folder(config.run_dir)
+    values = {
+        "ENDINGS": shlex.quote(str(endings_folder(run))),
+        "FOLLOWUPS": shlex.quote(str(followups_folder(run))),
+        "RETRY": str(RETRY),
+        "TRIES": str(FOLLOWUP_TRIES),
+        "SECONDS": str(60 * math.ceil(limit_minutes) - 15) if limit_minutes else "31536000",
+    }
+    return re.sub(r"@([A-Z]+)@", lambda match: values[match[1]], (TEMPLATES / "slurm" / name).read_text())
 
 
 @contextmanager
-def submitting_environment(config: SiteConfig, stage: Stage | None) -> Iterator[None]:
+def submitting_environment(config: SiteConfig, needs: Needs) -> Iterator[None]:
     """Hide the variables of the job that submits, and those by which sbatch would overrule the config."""
-    own = resources(config, stage)
+    own = resources(config, needs)
     given = {
         "PARTITION": own.partition,
         "ACCOUNT": own.account,

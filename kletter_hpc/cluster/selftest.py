@@ -6,23 +6,24 @@ from importlib.metadata import version
 from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.runner.tasks import stages_of
-from kletter_hpc.stages.run import parse_settings
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.runner.kinds import KINDS, folder_of, kind_of
+from kletter_hpc.store.folder import Folder
 
 
-def check_environment(run: RunFolder, stage: str, thorough: bool) -> list[str]:
+def check_environment(run: Folder, stage: str, thorough: bool) -> list[str]:
     """Return warnings, and raise what would stop a task."""
     for model in run.settings.models.values():
         if not model.path.exists():
             raise KletterError(f"it cannot see {model.path}; bind that folder into the container")
-    return stages_of(run.settings.kind)[stage].check(run, thorough)
+    return kind_of(run).stages[stage].check(run, thorough)
 
 
 if __name__ == "__main__":
     try:
-        settings = parse_settings(sys.stdin.buffer.read(), Path("the submitted config"))
-        found = check_environment(RunFolder.of(settings), sys.argv[1], len(sys.argv) > 2)
+        content = sys.stdin.buffer.read()
+        settings_type = KINDS[json.loads(content)["kind"]].folder_type.settings_type
+        settings = settings_type.parse(content, Path("the submitted config"))
+        found = check_environment(folder_of(settings), sys.argv[1], len(sys.argv) > 2)
     except KletterError as error:
         sys.exit(str(error))
     print("\n" + json.dumps({"version": version("kletter-hpc"), "warnings": found}))

@@ -96,6 +96,11 @@ def accounting(jobs: dict[str, str], timeout: float = 120) -> list[AccountedAtte
     return sorted(rows, key=lambda row: row.start or float("inf"))
 
 
+def was_preempted(job: str) -> bool:
+    """Ask the controller. The accounting database hears of a preemption only some time later."""
+    return bool(re.search(r" PreemptTime=\d", call("scontrol", "--oneliner", "show", "job", job)))
+
+
 def max_array_size() -> int:
     config = call("scontrol", "show", "config")
     limits = [int(limit) for limit in re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)]

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from kletter_hpc.cluster import slurm
 from kletter_hpc.cluster.endings import Ending, outcome, read_endings
 from kletter_hpc.cluster.script import job_log
 from kletter_hpc.cluster.tickets import Batch, is_cancelled, read_tickets
 from kletter_hpc.store.attempts import Heartbeat, read_heartbeats
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.stage import Stage
 
 MAX_FRUITLESS = 3
@@ -30,11 +30,15 @@ class TaskState:
 class Survey:
     """One look at a run. It asks squeue once, and sacct at most once."""
 
-    def __init__(self, run: RunFolder, *, ask_slurm: bool = True, timeout: float = 120) -> None:
+    def __init__(self, run: Folder, *, ask_slurm: bool = True, timeout: float = 120) -> None:
         self.run, self._timeout, self._asks_slurm = run, timeout, ask_slurm
-        self.tickets = read_tickets(run)
+        self.all_tickets = read_tickets(run)
+        """These include the tickets of the folder that this one was copied from."""
+        by_folder = {ticket.folder: ticket for ticket in self.all_tickets}
+        ours = {folder for folder, ticket in by_folder.items() if ticket.is_for(run)}
+        self.tickets = [ticket for ticket in self.all_tickets if ticket.folder in ours]
         self.cancelled = is_cancelled(self.tickets)
-        self.batches = batches = [batch for ticket in self.tickets for batch in ticket.batches]
+        batches = [batch for ticket in self.tickets for batch in ticket.batches]
         users = {ticket.user for ticket in self.tickets}
         self.queue = slurm.queue(users, {batch.name for batch in batches}, timeout) if ask_slurm else {}
         ids = {job.name: id.partition("_")[0] for id, job in self.queue.items()}
@@ -50,14 +54,14 @@ class Survey:
 
     @cached_property
     def accounted(self) -> list[slurm.AccountedAttempt] | None:
-        jobs = {batch.id: batch.name for batch in self.batches if batch.id}
+        jobs = {batch.id: batch.name for ticket in self.all_tickets for batch in ticket.batches if batch.id}
         return slurm.accounting(jobs, self._timeout) if self._asks_slurm else None
 
     def is_active(self, job: str | None) -> bool:
         return job in self.queue and self.queue[job].active
 
     def active_arrays(self) -> list[Batch]:
-        arrays = (array for ticket in self.tickets for array in ticket.arrays)
+        arrays = (array for ticket in self.tickets if ticket.kind != "verify" for array in ticket.arrays)
         return [array for array in arrays if any(map(self.is_active, array.jobs().values()))]
 
     def followups(self) -> list[str]:
@@ -74,16 +78,17 @@ class Survey:
                     jobs[task].append(job)
         return jobs
 
-    def states(self, stage: Stage, tasks: list[str]) -> dict[str, TaskState]:
+    def states(self, stage: Stage[Any], tasks: list[str]) -> dict[str, TaskState]:
         # Manifests are listed after the queue was read, so a task that has just ended is never taken for lost.
         committed, jobs = self.run.committed(stage.name), self.jobs_by_task(stage.name)
         beats = defaultdict(list)
-        for beat in self.heartbeats(stage.name):
+        for beat in self._beats.get(stage.name) or read_heartbeats(self.run, stage.name, set(tasks) - committed):
             beats[beat.task].append(beat)
         states = {
             task: TaskState("done") if task in committed else self._state(jobs[task], beats[task]) for task in tasks
         }
-        latest = next((ticket for ticket in reversed(self.tickets) if ticket.arrays or ticket.kind == "submit"), None)
+        submitted = (each for each in reversed(self.tickets) if each.kind == "submit" or (each.arrays and each.stage))
+        latest = next(submitted, None)
         queued = (
             [task for array in latest.arrays for task in array.tasks] if latest and latest.stage == stage.name else []
         )
@@ -108,13 +113,15 @@ class Survey:
             return TaskState("running" if beats and beats[-1].alive else "waiting", job)
         own = [beat for beat in beats if beat.place.job == job]
         beat = own[-1] if own else None
+        if beat and beat.outcome in ("done", "superseded"):  # Its commit has been lost or withdrawn since.
+            return TaskState("waiting")
         ended = self._job_outcome(job, beat)
         if self.cancelled or ended == "cancelled":
             return TaskState("cancelled", job)
         if ended == "preempted" or not gives_up(jobs, beats):
             return TaskState("waiting", job)
         if beat is None:
-            return TaskState("stuck", job, "its job ends before the task begins", str(job_log(self.run.site, job)))
+            return TaskState("stuck", job, "its job ends before the task begins", str(job_log(self.run.config, job)))
         cause = beat.error or f"{MAX_FRUITLESS} attempts saved nothing; the last one's end: {ended}"
         return TaskState("stuck", job, cause, beat.place.log)
 
@@ -137,7 +144,7 @@ class Survey:
         return {job: (restart, ending) for (job, restart), ending in sorted(self.endings.items())}
 
 
-def survey_if_possible(run: RunFolder, timeout: float = 120) -> tuple[Survey, str | None]:
+def survey_if_possible(run: Folder, timeout: float = 120) -> tuple[Survey, str | None]:
     """From the run folder alone where SLURM does not answer, and then with the reason."""
     try:
         return Survey(run, timeout=timeout), None
@@ -147,14 +154,14 @@ def survey_if_possible(run: RunFolder, timeout: float = 120) -> tuple[Survey, st
 
 def gives_up(jobs: list[str], beats: list[Heartbeat]) -> bool:
     """Whether a task has had its attempts. Being preempted does not use one up."""
-    fruitless, hopeless = 0, False
+    fruitless, permanent = 0, False
     for job in jobs:
         own = [beat for beat in beats if beat.place.job == job]
         fruitless += not own
         for beat in own:
-            hopeless = beat.hopeless
-            if beat.new_units > 0:
+            permanent = beat.permanent
+            if beat.progressed:
                 fruitless = 0
             elif beat.signals[:1] != ["SIGTERM"]:
                 fruitless += 1
-    return hopeless or fruitless >= MAX_FRUITLESS
+    return permanent or fruitless >= MAX_FRUITLESS

@@ -9,12 +9,14 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from kletter_hpc.runner.goal import Goal
 from kletter_hpc.store import files
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
 # A submitter on another host that has been silent for so long is taken for dead.
 _SILENCE_SECONDS = 180
+_ARCHIVE_EVERY = 16
 
 
 class Batch(BaseModel):
@@ -26,15 +28,17 @@ class Batch(BaseModel):
     gpus: int = 0
 
     def jobs(self) -> dict[str, str]:
-        """Each task's job id."""
+        """Return each task's job id."""
         if self.id is None:
             return {}
         return {task: f"{self.id}_{i}" if len(self.tasks) > 1 else self.id for i, task in enumerate(self.tasks)}
 
 
 class Ticket(Record):
-    number: int
-    kind: Literal["submit", "followup", "cancel"]
+    number: int = 0
+    kind: Literal["submit", "followup", "cancel", "verify"]
+    folder: Path | None = None
+    """The folder that its jobs work in. A copy of the folder has the same tickets, but not the same jobs."""
     user: str = Field(default_factory=getpass.getuser)
     host: str = Field(default_factory=socket.gethostname)
     pid: int = Field(default_factory=os.getpid)
@@ -58,20 +62,48 @@ class Ticket(Record):
             return False
         return self.host != socket.gethostname() or Path(f"/proc/{self.pid}").exists()
 
-    def claim(self, run: RunFolder) -> bool:
-        return files.create(self._path(run), self.encode())
+    def is_for(self, run: Folder) -> bool:
+        """Return whether its jobs are this folder's. They still are after the folder has been moved."""
+        folder = self.folder or run.path
+        return folder == run.path or not (folder / "jobs").exists() or folder.samefile(run.path)
 
-    def save(self, run: RunFolder) -> None:
+    def claim(self, run: Folder, earlier: list["Ticket"]) -> bool:
+        """Take the next number, and return False if another process has taken it first."""
+        self.number, self.folder = earlier[-1].number + 1 if earlier else 0, run.path
+        if not files.create(self._path(run), self.encode()):
+            return False
+        if self.number % _ARCHIVE_EVERY == _ARCHIVE_EVERY - 1:
+            archive = _Archive(tickets=[ticket for ticket in earlier if not ticket.in_progress])
+            files.replace(run.path / "jobs" / "archive", archive.encode())
+        return True
+
+    def save(self, run: Folder) -> None:
         self.updated = time.time()
         files.replace(self._path(run), self.encode())
 
-    def _path(self, run: RunFolder) -> Path:
+    def _path(self, run: Folder) -> Path:
         return run.path / "jobs" / f"{self.number:06d}.json"
 
 
-def read_tickets(run: RunFolder) -> list[Ticket]:
-    return [Ticket.read(run.path / "jobs" / f"{name}.json") for name in files.names(run.path / "jobs", ".json")]
+class _Archive(Record):
+    """A copy of the closed tickets in one file, so that a long run's tasks need not open them all."""
+
+    tickets: list[Ticket]
+
+
+def read_tickets(run: Folder) -> list[Ticket]:
+    archive = _Archive.read_if_whole(run.path / "jobs" / "archive")
+    tickets = {ticket.number: ticket for ticket in archive.tickets} if archive else {}
+    for name in files.names(run.path / "jobs", ".json"):
+        if int(name) not in tickets:
+            tickets[int(name)] = Ticket.read(run.path / "jobs" / f"{name}.json")
+    return [tickets[number] for number in sorted(tickets)]
+
+
+def last_goal(tickets: list[Ticket]) -> Goal:
+    last = next((ticket for ticket in reversed(tickets) if ticket.kind in ("submit", "followup")), None)
+    return Goal(last.until, last.shards) if last else Goal()
 
 
 def is_cancelled(tickets: list[Ticket]) -> bool:
-    return next((ticket.kind for ticket in reversed(tickets) if ticket.kind != "followup"), None) == "cancel"
+    return next((ticket.kind for ticket in reversed(tickets) if ticket.kind in ("submit", "cancel")), None) == "cancel"

@@ -5,23 +5,26 @@ from collections import defaultdict
 from kletter_hpc.cluster.endings import outcome
 from kletter_hpc.cluster.slurm import AccountedAttempt
 from kletter_hpc.cluster.survey import Survey, survey_if_possible
-from kletter_hpc.runner.tasks import stages_of
-from kletter_hpc.stages.prepare.shards import read_shard_manifests
+from kletter_hpc.runner.kinds import kind_of
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Heartbeat
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
 
 def attempts_usage(survey: Survey) -> list[AttemptUsage]:
-    name, stages = str(survey.run.path), stages_of(survey.run.settings.kind)
-    on_gpus = {stage.name for stage in stages.values() if stage.uses_gpus}
+    name, stages = str(survey.run.path), kind_of(survey.run).stages
+    on_gpus = {stage.name for stage in stages.values() if stage.needs.gpus}
     beats: dict[str | None, list[Heartbeat]] = defaultdict(list)
     for beat in (beat for stage in stages for beat in survey.heartbeats(stage)):
         beats[beat.place.job].append(beat)
     tasks = dict.fromkeys(survey.followups(), ("followup", "", 0))
-    for ticket in survey.tickets:
-        tasks |= {job: (ticket.stage, task, a.gpus) for a in ticket.arrays for task, job in a.jobs().items()}
+    ours = {ticket.number for ticket in survey.tickets}
+    for ticket in survey.all_tickets:
+        for array in ticket.arrays:
+            # A copy counts only those of the original's jobs that had begun when it was made.
+            jobs = ((task, job) for task, job in array.jobs().items() if ticket.number in ours or job in beats)
+            tasks |= {job: (ticket.stage or ticket.kind, task, array.gpus) for task, job in jobs}
     usages = []
     rows: dict[str, list[AccountedAttempt]] = defaultdict(list)
     for row in survey.accounted or []:
@@ -34,7 +37,7 @@ def attempts_usage(survey: Survey) -> list[AttemptUsage]:
         for row in own:
             found = matched.get(row)
             ending = survey.endings.get((job, found.place.restart)) if found else None
-            done = stage == "followup" and row.state == "COMPLETED"
+            done = not found and stage not in stages and row.state == "COMPLETED"
             gpus = row.gpus if row.gpus is not None else found.place.gpus if found else requested
             ended = "done" if done else outcome(found, ending, row.state)
             usage = AttemptUsage(name, stage, task, job, row.node, ended, row.start or 0, row.seconds, gpus, "sacct")
@@ -58,12 +61,18 @@ def attempts_usage(survey: Survey) -> list[AttemptUsage]:
             "heartbeats",
         )
         usages.append(_divide(usage, beat, beat.stage in on_gpus))
-    manifests = read_shard_manifests(survey.run, "translate")
-    _count_tokens_once(usages, {task: manifest.tokens for task, manifest in manifests.items()})
+    for each_stage in stages.values():
+        if each_stage.useful_tokens:
+            if each_stage.name not in survey.run.manifests:
+                each_stage.load_manifests(survey.run, survey.run.committed(each_stage.name))
+            manifests = survey.run.manifests[each_stage.name].items()
+            _count_tokens_once(
+                usages, {(each_stage.name, task): each_stage.useful_tokens(each) for task, each in manifests}
+            )
     return sorted(usages, key=lambda usage: usage.start)
 
 
-def save_snapshot(run: RunFolder) -> None:
+def save_snapshot(run: Folder) -> None:
     """For the report, whose stage knows nothing of SLURM."""
     files.replace(run.usage_path, Snapshot(attempts=attempts_usage(survey_if_possible(run)[0])).encode())
 
@@ -84,12 +93,12 @@ def _divide(usage: AttemptUsage, beat: Heartbeat | None, uses_engine: bool) -> A
     return usage
 
 
-def _count_tokens_once(usages: list[AttemptUsage], shard_tokens: dict[str, int]) -> None:
+def _count_tokens_once(usages: list[AttemptUsage], shard_tokens: dict[tuple[str, str], int]) -> None:
     """Two live attempts translate the same chunks, and a killed one misses its last second. The manifest is exact."""
     by_shard = defaultdict(list)
     for usage in usages:
-        if usage.stage == "translate" and usage.task in shard_tokens:
-            by_shard[usage.task].append(usage)
+        if (usage.stage, usage.task) in shard_tokens:
+            by_shard[usage.stage, usage.task].append(usage)
     for task, own in by_shard.items():
         claimed = sum(usage.useful_tokens for usage in own)
         for usage in own:

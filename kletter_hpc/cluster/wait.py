@@ -4,12 +4,15 @@ import logging
 import time
 from collections import Counter
 
+from kletter_hpc.cluster.endings import fails_throughout
 from kletter_hpc.cluster.slurm import SlurmError
 from kletter_hpc.cluster.submit import advance
 from kletter_hpc.cluster.survey import Survey, TaskState
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.runner.tasks import Goal
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.kinds import folder_at
+from kletter_hpc.runner.upkeep import update
+from kletter_hpc.store.folder import Folder
 
 log = logging.getLogger(__name__)
 
@@ -17,12 +20,12 @@ _LONGEST_PAUSE = 60
 _OUTAGE_SECONDS = 3600
 
 
-def wait(run: RunFolder, goal: Goal) -> None:
+def wait(run: Folder, goal: Goal) -> None:
     began = answered = time.monotonic()
     shown = ""
     while True:
         try:
-            line = _look(RunFolder(run.path), goal)  # a later submit may have changed the frozen config
+            line = _look(folder_at(run.path), goal)  # a later submit may have changed the frozen config
             answered = time.monotonic()
         except SlurmError as error:
             if time.monotonic() - answered > min(_OUTAGE_SECONDS, answered - began + 30):
@@ -35,29 +38,29 @@ def wait(run: RunFolder, goal: Goal) -> None:
         time.sleep(min(1 + (time.monotonic() - began) / 60, _LONGEST_PAUSE))
 
 
-def _look(run: RunFolder, goal: Goal) -> str | None:
+def _look(run: Folder, goal: Goal) -> str | None:
     """A line of progress, or None once the goal is reached."""
     survey = Survey(run)
     if survey.tickets[-1].in_progress:
         return "another process is submitting"
-    if (work := goal.next_work(run)) is None:
+    if (work := update(run, goal)) is None:
         advance(run)  # takes the follow-up job out of the queue
         return None
-    stage = work[0]
-    states = survey.states(stage, goal.tasks(run, stage))
+    stage, states = work.stage, survey.states(work.stage, work.tasks)
     counts = Counter(state.state for state in states.values())
     followup = survey.queue.get(survey.followups()[-1]) if survey.followups() else None
     halted = survey.cancelled or (followup and followup.state == "CANCELLED")
     if not counts["running"] and not counts["queued"] and counts["done"] < len(states):
-        if halted or not counts["waiting"]:
+        if halted or not counts["waiting"] or (work.needs.gpus and fails_throughout(run, stage.name)):
             raise KletterError(_why_stopped(run, stage.name, states))
-        if advance(run).stage is None and goal.next_work(run):
+        if advance(run).stage is None and update(run, goal):
             raise KletterError("a later `kletter submit` asked for less, and that is complete")
-    return f"{stage.name}: " + ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+    counts["done"] += len(stage.results(run))
+    return f"{stage.name}: " + ", ".join(f"{count} {state}" for state, count in sorted(counts.items()) if count)
 
 
-def _why_stopped(run: RunFolder, stage: str, states: dict[str, TaskState]) -> str:
+def _why_stopped(run: Folder, stage: str, states: dict[str, TaskState]) -> str:
     stuck = [f"\n  {stage} {task}: {s.cause} (log: {s.log})" for task, s in states.items() if s.state == "stuck"]
     if not stuck:
-        return f"the run was cancelled in {stage}; {run.command} goes on from there"
-    return f"{len(stuck)} of {len(states)} tasks cannot progress; mend the cause and submit again:{''.join(stuck[:5])}"
+        return f"the run was cancelled in {stage}; to resume, run {run.command}"
+    return f"{len(stuck)} of {len(states)} unfinished tasks cannot progress; mend the cause and submit again:{''.join(stuck[:5])}"

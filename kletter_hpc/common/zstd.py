@@ -1,10 +1,13 @@
 """Reading zstd so that a file which ends inside a frame is an error. zstandard's readers end quietly."""
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import zstandard
+
+from kletter_hpc.common.errors import damaged
 
 # A few bytes of zstd can stand for 128 kB, so small steps are what bounds memory.
 _STEP_BYTES = 4096
@@ -43,3 +46,12 @@ def open_zstd(source: BinaryIO) -> BinaryIO:
 
 def create_zstd(path: Path, level: int = 3) -> BinaryIO:
     return zstandard.open(path, "wb", zstandard.ZstdCompressor(level, write_checksum=True))
+
+
+def read_lines(path: Path) -> Iterator[bytes]:
+    """Yield the lines of a committed zstd file."""
+    try:
+        with path.open("rb") as file:
+            yield from open_zstd(file)
+    except (EOFError, zstandard.ZstdError) as error:
+        raise damaged(path) from error

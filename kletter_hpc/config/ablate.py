@@ -123,9 +123,6 @@ class AblationConfig(SiteConfig):
     evaluate: EvaluateConfig = EvaluateConfig()
     slurm: AblationCluster = AblationCluster()
 
-    def nodes(self, stage: str) -> int:
-        return self.train.nodes if stage in ("train", "anneal") else 1
-
     def first_step(self, arm: str) -> int:
         return (self.train.branch_step or 0) if self.arms[arm].branch_from else 0
 

@@ -1,19 +1,25 @@
 """The [engine] table."""
 
-from typing import Any, Literal, Self
-from urllib.parse import urlsplit
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
 
+from kletter_hpc.config.registry import ENGINES, registered
 from kletter_hpc.config.table import Table
 
-# AsyncLLM's own batch limits are sized for a small GPU, so both are always passed.
-VLLM_DEFAULTS = {
-    "max_num_seqs": 256,
-    "max_num_batched_tokens": 8192,
-    "generation_config": "vllm",
-    "scheduling_policy": "priority",
-}
+if TYPE_CHECKING:
+    from kletter_hpc.engines.base import Engine, EngineSetup
+
 _SET_ELSEWHERE = {
     "model": "engine.model",
     "tokenizer": "engine.tokenizer",
@@ -23,8 +29,17 @@ _SET_ELSEWHERE = {
 
 
 class EngineConfig(Table):
-    kind: Literal["vllm", "openai", "ctranslate2"]
-    """Which engine translates."""
+    """The keys that all engines share. Each engine's module has a subclass that says how it behaves."""
+
+    extra: ClassVar[tuple[str, str] | None] = None
+    """The module that the engine imports, and the extra of this package that installs it."""
+    is_remote: ClassVar[bool] = False
+    """The model runs behind `url`, so no weights are downloaded and all tasks share one server."""
+    chats: ClassVar[bool] = True
+    """It follows a prompt. A model that does not can only translate sentences."""
+
+    kind: str
+    """The engine that translates: `vllm`, `openai` or `ctranslate2`."""
     model: str
     """Hub name or folder; for `openai`, the name that the endpoint serves."""
     revision: str | None = None
@@ -47,39 +62,55 @@ class EngineConfig(Table):
     """Passed on: `AsyncEngineArgs` of vLLM, extra request fields, or `ctranslate2.Translator` options."""
 
     @property
-    def vllm_args(self) -> dict[str, Any]:
-        return VLLM_DEFAULTS | self.args
-
-    @property
     def slots(self) -> int:
-        """Requests to keep in flight."""
-        if self.concurrency or self.kind != "vllm":
-            return self.concurrency or 64
-        running = self.vllm_args["max_num_seqs"] * self.args.get("data_parallel_size", 1)
-        return running + -(-running // 10)
+        """Return the number of requests to keep in flight."""
+        return self.concurrency or 64
 
     @property
     def gpus(self) -> int:
-        """GPUs that one engine of this process occupies."""
-        if self.kind != "vllm":
-            return int(self.kind == "ctranslate2" and self.args.get("device") == "cuda")
-        tensor, data, pipeline = (self.args.get(f"{k}_parallel_size", 1) for k in ("tensor", "data", "pipeline"))
-        return tensor * data * pipeline
+        """Return the number of GPUs that one engine occupies."""
+        return 0
+
+    @property
+    def output_args(self) -> dict[str, Any]:
+        """Return those of `args` that change what the model writes. They are fixed once a run has translated."""
+        return self.args
+
+    def context_length(self, setup: "EngineSetup") -> int | None:
+        """Return the most tokens that a prompt and its reply may have together, if that is known."""
+        return None
+
+    def check(self, setup: "EngineSetup", thorough: bool) -> list[str]:
+        """Raise what would stop the engine in this environment, and return warnings."""
+        return []
+
+    def isolate(self, first_gpu: int | None) -> Path | None:
+        """Keep the engine apart from others on its node, and return the folder of its compile caches if it has one."""
+        return None
+
+    def start(self, setup: "EngineSetup") -> "Engine":
+        """Start the engine. This is called inside the event loop that will use it."""
+        raise NotImplementedError
+
+    @field_validator("kind")
+    @classmethod
+    def _is_registered(cls, kind: str) -> str:
+        registered(ENGINES, kind)
+        return kind
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_keys(self) -> Self:
         for key in self.args.keys() & _SET_ELSEWHERE.keys():
             raise ValueError(f"args.{key} cannot be set here; use {_SET_ELSEWHERE[key]}")
-        if self.kind != "openai":
-            if self.url:
-                raise ValueError(f"url is for kind 'openai'; a '{self.kind}' engine runs inside the task")
-            return self
-        url = urlsplit(self.url or "")
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise ValueError("kind 'openai' needs a url such as http://127.0.0.1:8000/v1")
-        if "@" in url.netloc or url.query:
-            raise ValueError(
-                "url must hold no password or query, since it is stored in the run folder; "
-                f"put the key in the variable {self.api_key_env}"
-            )
+        if self.url and not self.is_remote:
+            raise ValueError(f"url is for kind 'openai'; a '{self.kind}' engine runs inside the task")
         return self
+
+
+def _as_its_kind(table: Any) -> Any:
+    fields = table.model_dump(exclude_unset=True) if type(table) is EngineConfig else table
+    kind = fields.get("kind") if isinstance(fields, dict) else None
+    return registered(ENGINES, kind).model_validate(fields) if kind in list(ENGINES) else table
+
+
+AnyEngineConfig = Annotated[SerializeAsAny[EngineConfig], BeforeValidator(_as_its_kind)]

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
+from kletter_hpc.config.registry import TEACHERS, registered
 from kletter_hpc.config.table import Table
 
 Features = Literal["paired", "target-only", "paper"]
@@ -12,10 +13,6 @@ LARGEST_PILOT = 200_000
 LARGEST_FLOOR = 1000
 FEWEST_LABELS = 100
 PAPER_THRESHOLDS = (0.50, 0.55, 0.60)
-_DEFAULT_MODELS = {
-    "comet": "Unbabel/wmt22-cometkiwi-da",
-    "similarity": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-}
 
 
 def has_paper_scale(teacher: str | None) -> bool:
@@ -24,8 +21,8 @@ def has_paper_scale(teacher: str | None) -> bool:
 
 
 class QualityConfig(Table):
-    teacher: Literal["comet", "similarity"] = "comet"
-    """What scores the pilot: a reference-free COMET model, or the cosine of multilingual sentence embeddings."""
+    teacher: str = "comet"
+    """What scores the pilot: `comet`, a reference-free COMET model, or `similarity`, that of sentence embeddings."""
     model: str | None = None
     """Hub name, folder or `.ckpt`; by default wmt22-cometkiwi-da (gated, non-commercial) or a multilingual MiniLM."""
     python: str | None = None
@@ -43,4 +40,10 @@ class QualityConfig(Table):
 
     @property
     def model_name(self) -> str:
-        return self.model or _DEFAULT_MODELS[self.teacher]
+        return self.model or registered(TEACHERS, self.teacher).DEFAULT_MODEL
+
+    @field_validator("teacher")
+    @classmethod
+    def _is_registered(cls, teacher: str) -> str:
+        registered(TEACHERS, teacher)
+        return teacher

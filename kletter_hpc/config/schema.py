@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
 
-from kletter_hpc.config.engine import EngineConfig
+from kletter_hpc.config.engine import AnyEngineConfig
 from kletter_hpc.config.quality import QualityConfig
 from kletter_hpc.config.release import ReportConfig, SelectConfig, TopicsConfig
 from kletter_hpc.config.site import FolderConfig, SiteConfig
@@ -19,7 +19,7 @@ Paths = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str)
 
 class RunConfig(FolderConfig):
     max_reject_share: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """A run fails if it rejects more than this share of its rows, and more than ten."""
+    """A run stops if it rejects more than this share of its rows, or of their source tokens."""
 
 
 class InputConfig(Table):
@@ -54,7 +54,7 @@ class Config(SiteConfig):
     run: RunConfig
     input: InputConfig
     translate: TranslateConfig
-    engine: EngineConfig
+    engine: AnyEngineConfig
     sampling: SamplingConfig = SamplingConfig()
     checks: ChecksConfig = ChecksConfig()
     quality: QualityConfig | None = None
@@ -97,7 +97,7 @@ class Config(SiteConfig):
         splits = self.select.splits.values() if self.select else ()
         if not self.quality and (self.topics or any(s.min_score is not None or s.keep_share for s in splits)):
             raise ValueError("[topics] and splits with min_score or keep_share need scores; add a [quality] table")
-        if self.topics and self.engine.kind == "ctranslate2":
+        if self.topics and not self.engine.chats:
             raise ValueError("[topics] needs a chat engine; give names in report.cluster_names instead")
         variants = {f"tune.candidates.{name}": v for name, v in (self.tune.candidates if self.tune else {}).items()}
         for key, variant in (variants | ({"redo": self.redo} if self.redo else {})).items():

@@ -35,6 +35,3 @@ class SiteConfig(Table):
     def gpus(self) -> int:
         """Of a task of a GPU stage, unless [slurm] says otherwise."""
         return 1
-
-    def nodes(self, stage: str) -> int:
-        return 1

@@ -22,20 +22,6 @@ _OURS = {
     "wrap",
 }
 _GPU_OPTIONS = ("gres", "gpus", "cpus-per-gpu", "mem-per-gpu", "gpu-", "exclusive")
-SHARED_OVERRIDES = {
-    "tally": "select",
-    "plan": "select",
-    "shuffle": "select",
-    "merge": "score",
-    "sample": "prepare",
-    "trial": "translate",
-    "judge": "pilot",
-    "choose": "report",
-    "cascade": "proxy",
-    "anneal": "train",
-    "results": "report",
-}
-"""Stages that take another's table."""
 
 
 def minutes(time: int | str) -> float:
@@ -126,20 +112,19 @@ class Cluster(Resources):
     followup: Resources = Resources()
     """Overrides for the small job that queues the next stage."""
 
-    def resources(self, stage: str, uses_gpus: bool) -> Resources:
-        shared = self.model_dump(include=set(Resources.model_fields))
+    def resources(self, *tables: str, uses_gpus: bool) -> Resources:
+        """Return the keys of [slurm] with the overrides in these tables applied, one after the other."""
+        keys = self.model_dump(include=set(Resources.model_fields))
         if not uses_gpus:
-            shared["gpus_per_node"] = 0
+            keys["gpus_per_node"] = 0
             if self.cpu_partition:
-                shared |= {"partition": self.cpu_partition, "constraint": None}
-            shared["sbatch"] = {k: v for k, v in self.sbatch.items() if not k.startswith(_GPU_OPTIONS)}
-        if stage == "followup":  # it calls sbatch, so it runs on the host, and needs next to nothing
-            shared |= {"time": 10, "cpus": 1, "memory": None, "container": None, "python": None, "srun": None}
-        override: Resources = getattr(self, SHARED_OVERRIDES.get(stage, stage))
-        own = override.model_dump(exclude_none=True)
-        if stage == "topics":  # it starts the same engine
-            shared = self.resources("translate", uses_gpus).model_dump()
-        return Resources(**shared | own | {"sbatch": shared["sbatch"] | override.sbatch})
+                keys |= {"partition": self.cpu_partition, "constraint": None}
+            keys["sbatch"] = {k: v for k, v in self.sbatch.items() if not k.startswith(_GPU_OPTIONS)}
+        if "followup" in tables:  # That job calls sbatch, so it runs outside any container. It needs next to nothing.
+            keys |= {"time": 10, "cpus": 1, "memory": None, "container": None, "python": None, "srun": None}
+        for override in (getattr(self, table) for table in tables):
+            keys |= override.model_dump(exclude_none=True) | {"sbatch": keys["sbatch"] | override.sbatch}
+        return Resources(**keys)
 
 
 class SlurmConfig(Cluster):

@@ -2,9 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.hub import Model
+from kletter_hpc.config.translate import SamplingConfig
+
+
+class EngineSetup(NamedTuple):
+    """What an engine is told of a run, besides its own table."""
+
+    model: Model
+    """The weights or, for an engine that has none of its own, the tokenizer."""
+    tokenizer: Path
+    sampling: SamplingConfig
+    source: str
+    target: str
+    """These two are language codes."""
 
 
 class Message(NamedTuple):

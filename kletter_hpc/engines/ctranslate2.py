@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kletter_hpc.common.parallel import cores
-from kletter_hpc.engines.base import EngineError, Reply, Request
+from kletter_hpc.config.engine import EngineConfig
+from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request
 from kletter_hpc.engines.convert import converted
-from kletter_hpc.stages.run import Frozen
 from kletter_hpc.text import protect, split
 from kletter_hpc.text.chunks import pack
-from kletter_hpc.text.languages import language
 from kletter_hpc.text.split import Span
 from kletter_hpc.text.tokens import SentencePiece, source_spm
 from kletter_hpc.text.wrapping import unwrapped, wrapped_like
@@ -50,19 +49,40 @@ class _Job:
     results: asyncio.Future[list[list[str]]]
 
 
+class CTranslate2Config(EngineConfig):
+    extra = ("ctranslate2", "cpu")
+    chats = False
+
+    @property
+    def gpus(self) -> int:
+        return int(self.args.get("device") == "cuda")
+
+    @property
+    def output_args(self) -> dict[str, Any]:
+        return {key: value for key, value in self.args.items() if key == "compute_type"}
+
+    def check(self, setup: EngineSetup, thorough: bool) -> list[str]:
+        if thorough:
+            converted(setup.model)
+        return []
+
+    def start(self, setup: EngineSetup) -> "CTranslate2Engine":
+        return CTranslate2Engine(self, setup)
+
+
 class CTranslate2Engine:
-    def __init__(self, frozen: Frozen) -> None:
+    def __init__(self, config: CTranslate2Config, setup: EngineSetup) -> None:
         import ctranslate2
 
-        model = frozen.models["engine.model"]
+        model = setup.model
         settings = json.loads((model.path / "config.json").read_bytes())
         if settings.get("model_type") not in ("t5", "marian"):
             raise EngineError(f"the ctranslate2 engine runs T5 and Marian models, and {model.name} is neither")
         self._source = SentencePiece(source_spm(model.path))
         target = model.path / "target.spm"
         self._target = SentencePiece(target) if target.exists() else self._source
-        self._prefix = self._encode_prefix(frozen, settings)
-        self._sampling = frozen.config.sampling
+        self._prefix = self._encode_prefix(config, setup, settings)
+        self._sampling = setup.sampling
         # One batch per core scales better than several cores per batch.
         options = {
             "compute_type": "int8",
@@ -70,22 +90,21 @@ class CTranslate2Engine:
             "intra_threads": 1,
         }
         try:
-            self._translator = ctranslate2.Translator(str(converted(model)), **options | frozen.config.engine.args)
+            self._translator = ctranslate2.Translator(str(converted(model)), **options | config.args)
         except (TypeError, ValueError, RuntimeError) as error:
             raise EngineError(f"CTranslate2 did not start; check engine.args ({str(error)[:300]})") from None
         self._waiting: asyncio.Queue[_Job] = asyncio.Queue()
         self._batcher = asyncio.create_task(self._run_batches())
 
-    def _encode_prefix(self, frozen: Frozen, settings: dict[str, Any]) -> list[str]:
-        prefix, translate = frozen.config.engine.prefix, frozen.config.translate
+    def _encode_prefix(self, config: CTranslate2Config, setup: EngineSetup, settings: dict[str, Any]) -> list[str]:
+        prefix = config.prefix
         if settings["model_type"] == "marian":
             return (prefix or "").split()  # a language tag is one token
         if prefix is None:
-            source = language(translate.source, translate.source_name).code
-            task = f"translation_{source}_to_{language(translate.target, translate.target_name).code}"
+            task = f"translation_{setup.source}_to_{setup.target}"
             tasks = settings.get("task_specific_params") or {}
             if task not in tasks:
-                raise EngineError(f"{frozen.config.engine.model} has no task '{task}'; set engine.prefix if it has one")
+                raise EngineError(f"{config.model} has no task '{task}'; set engine.prefix if it has one")
             prefix = tasks[task]["prefix"]
         return self._source.model.encode(prefix, out_type=str)
 

@@ -9,15 +9,16 @@ import resource
 import time
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import orjson
+from pydantic import model_validator
 
-from kletter_hpc.engines.base import EngineError, Reply, Request, RequestError
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.config.engine import EngineConfig
+from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request, RequestError
 from kletter_hpc.text.tokens import load_tokenizer
 
 _TRIES = 5
@@ -26,16 +27,34 @@ _WATCH_EVERY = 400
 _WATCH_LAST = 3000
 
 
+class OpenAIConfig(EngineConfig):
+    is_remote = True
+
+    def start(self, setup: EngineSetup) -> "OpenAIEngine":
+        return OpenAIEngine(self, setup)
+
+    @model_validator(mode="after")
+    def _check_url(self) -> Self:
+        url = urlsplit(self.url or "")
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("kind 'openai' needs a url such as http://127.0.0.1:8000/v1")
+        if "@" in url.netloc or url.query:
+            raise ValueError(
+                "url must hold no password or query, since it is stored in the run folder; "
+                f"put the key in the variable {self.api_key_env}"
+            )
+        return self
+
+
 class OpenAIEngine:
-    def __init__(self, frozen: Frozen) -> None:
-        self._config = config = frozen.config.engine
-        folder = frozen.models["engine.tokenizer"].path
+    def __init__(self, config: OpenAIConfig, setup: EngineSetup) -> None:
+        self._config, folder = config, setup.tokenizer
         self._tokenizer = load_tokenizer(folder)
         self._controls = _ControlStrings(self._tokenizer.control_strings)
         self._key = os.environ.get(config.api_key_env, "").strip()
         self._streams, self._cap_field = True, "max_tokens"
         self._last_reply: float | None = None
-        self._body = {"model": config.model} | frozen.config.sampling.model_dump(exclude={"retry_temperature"})
+        self._body = {"model": config.model} | setup.sampling.model_dump(exclude={"retry_temperature"})
         # These two are extensions, which some endpoints refuse.
         if not self._body["top_k"]:
             del self._body["top_k"]

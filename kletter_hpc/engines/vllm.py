@@ -1,20 +1,24 @@
 """vLLM's AsyncLLM in this process, with token ids in and out."""
 
 import contextlib
+import json
+import math
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.config.engine import EngineConfig
-from kletter_hpc.engines.base import EngineError, Reply, Request, RequestError
+from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request, RequestError
 from kletter_hpc.engines.chat import ChatEncoder
-from kletter_hpc.engines.reaper import Reaper
-from kletter_hpc.stages.run import Frozen
 from kletter_hpc.text.tokens import load_tokenizer
 
 _PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -25,12 +29,81 @@ _DEFAULTS = {
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+# AsyncLLM's batch limits are sized for a small GPU, so both are always passed.
+_DEFAULT_ARGS = {
+    "max_num_seqs": 256,
+    "max_num_batched_tokens": 8192,
+    "generation_config": "vllm",
+    "scheduling_policy": "priority",
+}
+# These arguments change the model's output. All others are layout, and may change during a run.
+_PRECISION = ("dtype", "quantization", "kv_cache_dtype", "mamba_ssm_cache_dtype", "hf_overrides")
+_CACHES = (
+    "VLLM_CACHE_ROOT",
+    "TRITON_CACHE_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "DG_JIT_CACHE_DIR",
+    "FLASHINFER_WORKSPACE_BASE",
+)
+# Below the ports that Linux hands out by itself.
+_FIRST_PORT, _PORTS_PER_GPU = 20_000, 200
 _STREAM_TOKENS = 128
 _WATCH_TOKENS = 768
 _DIED = "the vLLM engine died; its own error is further up in this log. A rerun goes on from here"
 
 
-def engine_args(config: EngineConfig, model: str, tokenizer: str) -> Any:
+class VllmConfig(EngineConfig):
+    extra = ("vllm", "vllm")
+
+    @property
+    def vllm_args(self) -> dict[str, Any]:
+        return _DEFAULT_ARGS | self.args
+
+    @property
+    def slots(self) -> int:
+        running = self.vllm_args["max_num_seqs"] * self.args.get("data_parallel_size", 1)
+        return self.concurrency or running + -(-running // 10)
+
+    @property
+    def gpus(self) -> int:
+        return math.prod(self.args.get(f"{kind}_parallel_size", 1) for kind in ("tensor", "data", "pipeline"))
+
+    @property
+    def output_args(self) -> dict[str, Any]:
+        return {key: value for key, value in self.args.items() if key in _PRECISION}
+
+    def context_length(self, setup: EngineSetup) -> int | None:
+        model = json.loads((setup.model.path / "config.json").read_bytes())
+        length = self.args.get("max_model_len") or model.get("text_config", model).get("max_position_embeddings")
+        return length if isinstance(length, int) and length > 0 else None
+
+    def check(self, setup: EngineSetup, thorough: bool) -> list[str]:
+        if thorough:
+            configure(self, setup)
+        return kernel_warnings()
+
+    def isolate(self, first_gpu: int | None) -> Path:
+        # Two engines on a node never hold the same GPU, so the first GPU names an engine's share of the node.
+        share = 16 + os.getpid() % 40 if first_gpu is None else first_gpu
+        # The ranks of a data-parallel engine would all start from this port, and race each other for it.
+        if self.args.get("data_parallel_size", 1) == 1:
+            os.environ.setdefault("VLLM_PORT", str(_FIRST_PORT + _PORTS_PER_GPU * share))
+
+        scratch = Path(tempfile.gettempdir()) / f"kletter-{os.getuid()}"
+        scratch.mkdir(mode=0o700, exist_ok=True)
+        if scratch.lstat().st_uid != os.getuid():
+            raise KletterError(f"{scratch} belongs to another user; export TMPDIR in slurm.setup")
+        # Kernels are compiled for the batch limits too.
+        caches = scratch / f"gpu{share}-{fingerprint(self.model, self.args, version('vllm'))}"
+        for name in _CACHES:
+            os.environ.setdefault(name, str(caches / name.lower()))
+        return caches
+
+    def start(self, setup: EngineSetup) -> "VllmEngine":
+        return VllmEngine(self, setup)
+
+
+def engine_args(config: VllmConfig, model: str, tokenizer: str) -> Any:
     os.environ.update(_DEFAULTS | dict(os.environ) | _PRIVATE)
     # FlashInfer builds kernels with the ninja of this environment, which a job has not activated.
     if (tools := os.path.dirname(sys.executable)) not in os.get_exec_path():
@@ -50,10 +123,10 @@ def engine_args(config: EngineConfig, model: str, tokenizer: str) -> Any:
         raise EngineError(f"engine.args: vLLM refuses them ({' '.join(str(error).split())[:400]})") from None
 
 
-def configure(frozen: Frozen) -> tuple[Any, ChatEncoder]:
-    """All that can go wrong before the weights are loaded."""
-    model, tokenizer = (frozen.models[f"engine.{key}"].path for key in ("model", "tokenizer"))
-    args = engine_args(frozen.config.engine, str(model), str(tokenizer))
+def configure(config: VllmConfig, setup: EngineSetup) -> tuple[Any, ChatEncoder]:
+    """Do everything that can go wrong before the weights are loaded, and return the arguments and the chat encoder."""
+    tokenizer = setup.tokenizer
+    args = engine_args(config, str(setup.model.path), str(tokenizer))
     from transformers import AutoTokenizer
 
     renderer = AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=args.trust_remote_code)
@@ -70,13 +143,14 @@ def kernel_warnings() -> list[str]:
 
 
 class VllmEngine:
-    def __init__(self, frozen: Frozen) -> None:
-        config = frozen.config.engine
-        args, self._chat = configure(frozen)
+    def __init__(self, config: VllmConfig, setup: EngineSetup) -> None:
+        args, self._chat = configure(config, setup)
         from vllm.v1.engine.async_llm import AsyncLLM
 
-        self._tokenizer = load_tokenizer(frozen.models["engine.tokenizer"].path)
-        self._sampling = frozen.config.sampling.model_dump(exclude={"temperature", "retry_temperature"})
+        from kletter_hpc.engines.reaper import Reaper
+
+        self._tokenizer = load_tokenizer(setup.tokenizer)
+        self._sampling = setup.sampling.model_dump(exclude={"temperature", "retry_temperature"})
         self._timeout = config.timeout
         self._ids = count()
         self._in_flight = 0

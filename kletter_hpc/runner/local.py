@@ -2,41 +2,55 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from kletter_hpc.cluster.usage import save_snapshot
-from kletter_hpc.runner.tasks import Goal, do_task
-from kletter_hpc.stages.prepare.shards import read_index
-from kletter_hpc.stages.translate.worker import TRANSLATE
+from kletter_hpc.common.errors import MissingFile
+from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.graph import Work
+from kletter_hpc.runner.tasks import do_task
+from kletter_hpc.runner.upkeep import update
 from kletter_hpc.store.attempts import Attempt, Place
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 
 
-def run_here(run: RunFolder, goal: Goal) -> None:
+def run_here(run: Folder, goal: Goal, save_usage: Callable[[Folder], None]) -> None:
+    """Do all that the goal asks for. `save_usage` brings usage.json up to date for the stages that read it."""
     with stop_on(signal.SIGTERM, signal.SIGUSR2) as stop:
-        stages, work = list(goal.stages(run)), goal.next_work(run)
-        for stage in stages[stages.index(work[0]) :] if work else ():
-            stage.check(run, False)  # a teacher that is not installed should not wait for the translations
+        stages, work = goal.stages(run), update(run, goal, thorough=True)
+        for stage in stages[stages.index(work.stage) + work.restoring :] if work else ():
+            stage.check(run, False)  # A teacher that is not installed should not wait for the translations.
+        missed: set[str] = set()
         while work:
-            stage, tasks = work
-            index = read_index(run) if stage is TRANSLATE else None
-            later = sum(index.shards[task].tokens for task in tasks) if index else 0
-            if stage.reads_usage:
-                save_snapshot(run)
-            with stage.worker(run) as worker:
-                for number, task in enumerate(tasks, 1):
-                    later -= index.shards[task].tokens if index else 0
-                    place = Place(gpus=run.site.gpus if stage.starts_engine else 0)
-                    attempt = Attempt(run, stage.name, task, place, stop)
-                    attempt.check_stop()
-                    do_task(attempt, worker, f"{stage.name} {number}/{len(tasks)}", later)
-            work = goal.next_work(run)
+            if work.stage.reads_usage:
+                save_usage(run)
+            try:
+                do_work(run, work, stop)
+            except MissingFile as error:  # It was purged just now. If it cannot be rebuilt, it is missed again.
+                if str(error) in missed:
+                    raise
+                missed.add(str(error))
+                work = update(run, goal, thorough=True)
+            else:
+                work = update(run, goal)
+
+
+def do_work(run: Folder, work: Work, stop: threading.Event) -> None:
+    sizes = {task.name: task.size for task in work.stage.planned(run).values()}
+    later = sum(sizes[task] for task in work.tasks)
+    with work.stage.worker(run) as worker:
+        for number, task in enumerate(work.tasks, 1):
+            later -= sizes[task]
+            attempt = Attempt(run, work.stage.name, task, Place(), stop, work.restoring)
+            attempt.check_stop()
+            do_task(attempt, worker, f"{work.stage.name} {number}/{len(work.tasks)}", later)
+            if attempt.stage_halted:
+                return
 
 
 @contextmanager
 def stop_on(*signals: signal.Signals) -> Iterator[threading.Event]:
-    """A flag that these signals set. Only the main thread can receive them."""
+    """Yield a flag that these signals set. Only the main thread can receive them."""
     stop = threading.Event()
     is_main = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, lambda *_: stop.set()) for number in signals if is_main}

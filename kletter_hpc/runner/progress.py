@@ -49,7 +49,7 @@ def show_progress(beat: Heartbeat, label: str, later_units: int) -> Iterator[Non
             ),
         ):
             yield
-    rates = f", {_rates(beat, None)}" if beat.ready and beat.stage == "translate" else ""
+    rates = f", {_rates(beat, None)}" if beat.translated or beat.rejected else ""
     ending = "done" if beat.outcome == "done" else "done by another attempt"
     log.info("%s: %s in %s%s", label, ending, duration(time.time() - beat.place.started), rates)
 
@@ -58,7 +58,7 @@ def _rates(beat: Heartbeat, later_units: int | None) -> str:
     seconds = max(time.time() - (beat.ready or beat.place.started), 1e-3)
     done = beat.new_units if beat.ready else beat.units_done
     parts = []
-    if beat.ready and beat.stage == "translate":
+    if beat.useful_tokens or beat.rejected:
         parts += [f"{beat.translated:,} translated", f"{sum(beat.rejected.values()):,} rejected"]
         parts.append(f"{beat.useful_tokens / seconds:,.0f} tokens/s")
     if done > 0 and later_units is not None:

@@ -1,19 +1,28 @@
-"""Proving that every input row is in exactly one place, and that every published file is whole."""
+"""Proving that every input row is in exactly one place and that every committed file is whole, and mending what is not."""
 
-import heapq
-from bisect import bisect_right
-from collections.abc import Iterator
+import contextlib
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from pydantic_core import from_json
+from pydantic import BaseModel
 
-from kletter_hpc.common.errors import KletterError
-from kletter_hpc.common.hashing import sha256
-from kletter_hpc.stages.prepare.shards import Index, Shard, read_index
-from kletter_hpc.store import files
-from kletter_hpc.store.commit import Manifest, StoredFile, read_lines, withdraw
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.common.errors import KletterError, MissingFile
+from kletter_hpc.common.parallel import cores, forked_pool
+from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.graph import Graph, Halted
+from kletter_hpc.runner.kinds import kind_of
+from kletter_hpc.runner.local import do_work
+from kletter_hpc.runner.upkeep import recover, update
+from kletter_hpc.store.commit import Manifest, StoredFile, relink, whole_names
+from kletter_hpc.store.folder import Folder
+
+log = logging.getLogger(__name__)
+
+TaskId = tuple[str, str]
+"""The names of a stage and of one of its tasks."""
 
 
 @dataclass
@@ -22,88 +31,122 @@ class Verification:
     translated: int = 0
     rejected: int = 0
     problems: list[str] = field(default_factory=list)
+    repaired: list[str] = field(default_factory=list)
+    """The problems that `repair` has dealt with."""
     unfinished: list[str] = field(default_factory=list)
-    """Shards that are not translated yet."""
+    """The shards that are not translated yet."""
 
     @property
     def ok(self) -> bool:
         return not self.problems and not self.unfinished
 
 
-def verify_outputs(run: RunFolder, repair: bool = False) -> Verification:
-    """With `repair`, a damaged task loses its commit, so that the next run does it again."""
-    if run.settings.kind not in ("run", "redo"):
-        raise run.wrong_kind()
-    if (index := read_index(run.corpus)) is None:
-        raise KletterError(f"{run.path} has no shards yet; `kletter run` or `kletter submit` makes them")
-    result = Verification(rows=sum(index.file_rows.values()))
-    expected = _Origins(index)
-    known: set[Path] = set()
-    committed = run.committed(run.shard_stage)
-    result.unfinished = [name for name in index.shards if name not in committed]
-    for stage in sorted(files.names(run.path / "work")):
-        for task in sorted(run.committed(stage)):
-            try:
-                manifest = Manifest.read(run.manifest(stage, task))
-                known.update(run.path / file.published for file in manifest.files if file.published)
-                for file in manifest.files:
-                    _check_file(run, file, repair)
-                if stage == run.shard_stage:
-                    _check_rows(run, manifest, expected.of(index.shards[task]), result)
-            except KletterError as problem:
-                result.problems.append(f"{stage} {task}: {problem}")
-                if repair:
-                    _withdraw(run, stage, task)
-    published = (path for name in ("translated", "rejected") for path in (run.path / name).rglob("*.jsonl.zst"))
-    result.problems += [f"{path} belongs to no committed shard; remove it" for path in sorted(set(published) - known)]
-    if run.settings.kind == "redo":
-        remedy = "; repair the run that was redone, and redo it into a new folder"
-        result.problems += [f"its parent's {problem}{remedy}" for problem in verify_outputs(run.parent).problems]
+class TaskCheck(BaseModel):
+    problem: str | None = None
+    lost: list[StoredFile] = []
+    """The files of which no right copy is left."""
+    counts: dict[str, int] = {}
+
+
+def check_here(run: Folder, tasks: list[TaskId]) -> list[TaskCheck]:
+    """Check these tasks on all cores."""
+    global _run
+    _run = run
+    with forked_pool() as pool:
+        return list(pool.map(_check_in_pool, tasks, chunksize=1 + len(tasks) // (50 * cores())))
+
+
+_run: Folder
+"""The folder is set before the pool forks, so that its plans need not be sent with each task."""
+
+
+def _check_in_pool(task: TaskId) -> TaskCheck:
+    return check_task(_run, *task)
+
+
+def check_task(run: Folder, stage_name: str, task: str) -> TaskCheck:
+    stage = kind_of(run).stages[stage_name]
+    try:
+        manifest = stage.manifest.read(run.manifest(stage_name, task))
+    except KletterError as error:
+        return TaskCheck(problem=str(error))
+    check = TaskCheck()
+    for file in manifest.files:
+        whole = whole_names(run, file, by_checksum=True)
+        if not whole:
+            check.lost.append(file)
+        for path in (path for path in file.names(run) if path not in whole and (not check.problem or not whole)):
+            check.problem = f"{path} {'is not what was committed' if path.exists() else 'is missing'}"
+    if not check.problem and stage.prove and any(each.name == task for each in stage.planned(run).values()):
+        try:
+            check.counts = stage.prove(run, task, manifest)
+        except MissingFile as error:  # The fault is in what the records are compared with.
+            check.problem = str(error)
+        except (KletterError, ValueError) as error:
+            check.problem, check.lost = str(error), manifest.files
+    return check
+
+
+def verify_folder(
+    run: Folder, *, repair: bool = False, check: Callable[[Folder, list[TaskId]], list[TaskCheck]] = check_here
+) -> Verification:
+    """Check every committed task with `check`, and what they add up to."""
+    result = Verification()
+    for ancestor in reversed(run.ancestors):
+        remedy = "; repair the run that was redone, and run `kletter redo` again"
+        result.problems += [f"its parent's {each}{remedy}" for each in _check_folder(Graph(ancestor), check, {})[0]]
+    checks: dict[TaskId, TaskCheck] = {}
+    problems, counts = _check_folder(graph := Graph(run, afresh=True), check, checks)
+    if repair and problems:
+        _repair(run, checks)
+        checks = {task: each for task, each in checks.items() if not each.problem}
+        remaining, counts = _check_folder(graph := Graph(run, afresh=True), check, checks)
+        result.repaired, problems = [problem for problem in problems if problem not in remaining], remaining
+    result.problems += problems
+    result.translated, result.rejected = counts["translated"], counts["rejected"]
+    for state in graph.states.values():
+        if state.stage.paid and state.stage.publishes:
+            result.unfinished = [task for task in state.tasks if task not in state.done] if state.known else ["all"]
     return result
 
 
-class _Origins:
-    def __init__(self, index: Index) -> None:
-        starts = index.file_starts()
-        self._names, self._starts = list(starts), list(starts.values())
-
-    def of(self, shard: Shard) -> Iterator[tuple[str, int]]:
-        for position in range(shard.first_row, shard.first_row + shard.rows):
-            file = bisect_right(self._starts, position) - 1
-            yield self._names[file], position - self._starts[file]
-
-
-def _check_file(run: RunFolder, file: StoredFile, repair: bool) -> None:
-    original, final = run.path / file.path, run.path / (file.published or file.path)
-    if not original.exists() or sha256(original) != file.sha256:
-        raise KletterError(f"{final if original.exists() else original} is not what was committed")
-    if final.exists() and (final.samefile(original) or sha256(final) == file.sha256):
-        return
-    if not repair:
-        raise KletterError(f"{final} {'is not what was committed' if final.exists() else 'is missing'}")
-    final.unlink(missing_ok=True)
-    files.link(original, final)
-
-
-def _check_rows(run: RunFolder, manifest: Manifest, expected: Iterator[tuple[str, int]], result: Verification) -> None:
-    streams = [_read_origins(run.path / file.published) for file in manifest.files if file.published]
-    for file, row, translated in heapq.merge(*streams):
-        if (file, row) != (wanted := next(expected, None)):
-            raise KletterError(f"row {row} of {file} stands where {wanted or 'no row'} should")
-        result.translated += translated
-        result.rejected += not translated
-    if missing := next(expected, None):
-        raise KletterError(f"row {missing[1]} of {missing[0]} is in neither translated/ nor rejected/")
+def _check_folder(
+    graph: Graph, check: Callable[[Folder, list[TaskId]], list[TaskCheck]], checks: dict[TaskId, TaskCheck]
+) -> tuple[list[str], Counter[str]]:
+    """Check the tasks that are not in `checks` yet, and return all problems and the sums of the counts."""
+    run, problems, total = graph.run, [], Counter[str]()
+    committed = {name: sorted(run.committed(name)) for name in kind_of(run).stages}
+    tasks = [(name, task) for name in committed for task in committed[name] if (name, task) not in checks]
+    checks.update(zip(tasks, check(run, tasks), strict=True))
+    for name in committed:
+        counts, found = Counter[str](), []
+        for task in committed[name]:
+            counts.update(checks[name, task].counts)
+            if problem := checks[name, task].problem:
+                found.append(f"{name} {task}: {problem}")
+        if state := graph.states.get(name):
+            found += [f"{name} {task}: its manifest or some of its files are lost" for task in sorted(state.restorable)]
+            if state.stage.paid and not state.restorable:
+                found += [f"{run.path / path} belongs to no committed shard" for path in sorted(state.strays)]
+            expected = state.stage.expected(run) if not found and state.stage.is_complete(run) else {}
+            found += [f"there are {counts[key]:,} {key}, not {n:,}" for key, n in expected.items() if counts[key] != n]
+        problems += found
+        total.update(counts)
+    return problems, total
 
 
-def _read_origins(path: Path) -> Iterator[tuple[str, int, bool]]:
-    translated = path.parent.name == "translated"
-    for record in map(from_json, read_lines(path)):
-        yield record["origin"]["file"], record["origin"]["row"], translated
-
-
-def _withdraw(run: RunFolder, stage: str, task: str) -> None:
-    if stage == run.shard_stage:  # its manifest may be what is damaged
-        for folder in ("translated", "rejected"):
-            (run.path / folder / f"{task}.jsonl.zst").unlink(missing_ok=True)
-    withdraw(run, stage, task)
+def _repair(run: Folder, checks: dict[TaskId, TaskCheck]) -> None:
+    """Relink, set aside and withdraw as needed, and rebuild here all that the translations need."""
+    for (name, task), check in checks.items():
+        if check.problem and (manifest := Manifest.read_if_whole(run.manifest(name, task))):
+            for file in manifest.files:
+                relink(run, file, by_checksum=True)
+            if check.lost and (obstacle := recover(run, kind_of(run).stages[name], task, check.lost, asked=True)):
+                log.warning("%s %s cannot be rebuilt: %s", name, task, obstacle)
+    stages = Goal().stages(run)
+    cheap = stages[: next((number for number, stage in enumerate(stages) if stage.paid), 0)]
+    with contextlib.suppress(Halted):
+        work = update(run, Goal(), thorough=True)
+        while work and (work.restoring or work.stage in cheap):
+            do_work(run, work, threading.Event())
+            work = update(run, Goal())

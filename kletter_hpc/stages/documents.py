@@ -4,17 +4,25 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any
 
-import orjson
-from pydantic_core import from_json, to_json
+import msgspec
+from pydantic_core import from_json
 
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.stages.prepare.shards import ShardManifest, ShardReader, read_index, read_shard_manifests
-from kletter_hpc.stages.quality.records import score_tasks
-from kletter_hpc.store.commit import Manifest, read_lines
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.prepare.shards import ShardReader, read_index
+from kletter_hpc.stages.quality.stages import SCORE, read_scores
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.records import (
+    REJECTED,
+    TRANSLATED,
+    Identified,
+    Origin,
+    ShardManifest,
+    as_text,
+)
+from kletter_hpc.stages.translate.stages import read_shards
 
 
 @dataclass
@@ -30,68 +38,48 @@ class Document:
     proxy_score: float | None = None
 
 
-def output_lines(run: RunFolder, kind: str, shard: str) -> Iterator[bytes]:
-    """Of translated/ or rejected/. A shard has no file for a kind that it has none of."""
-    if (path := run.path / kind / f"{shard}.jsonl.zst").exists():
-        yield from read_lines(path)
-
-
-def as_text(value: object) -> str:
-    """An id or a cluster, where a column has to have one type."""
-    return value if isinstance(value, str) else to_json(value).decode()
-
-
-def source_reader(run: RunFolder, shard: str) -> Callable[[dict[str, Any]], str]:
-    """Gives the source of a record of this shard. Only the parts that hold those asked for are read."""
+def source_reader(run: RunFolder, shard: str) -> Callable[[Origin], str]:
+    """Return a function that gives the source of a record of this shard. It reads only the parts that it needs."""
 
     @cache
     def opened() -> tuple[ShardReader, dict[str, int], int]:
         index = read_index(run.corpus)
-        assert index
         return ShardReader(run.corpus, index.shards[shard]), index.file_starts(), index.shards[shard].first_row
 
-    def source_of(record: dict[str, Any]) -> str:
+    def source_of(origin: Origin) -> str:
         reader, starts, first_row = opened()
-        return reader.row(starts[record["origin"]["file"]] + record["origin"]["row"] - first_row).text
+        return reader.row(starts[origin.file] + origin.row - first_row).text
 
     return source_of
 
 
-def shard_scores(run: RunFolder, task: str | None) -> list[float] | None:
-    """Row for row with the shard's translations, once this score task is committed."""
-    import pyarrow.parquet as pq
-
-    if task is None or not (path := run.manifest("score", task)).exists():
-        return None
-    return pq.ParquetFile(Manifest.read(path).file(run, "scores.parquet")).read(["proxy_score"])[0].to_pylist()
-
-
-def as_documents(
-    run: RunFolder, shard: str, records: Iterable[dict[str, Any]], sources: bool = True
+def _as_documents(
+    run: RunFolder, shard: str, manifest: ShardManifest, lines: Iterable[bytes], sources: bool = True
 ) -> Iterator[Document]:
     source_of = source_reader(run, shard)
-    for record in records:
+    for record in map(from_json, lines):
         if "reason" in record:
             yield Document(record["source"], record["last_attempt"], record["reason"], record)
         else:
-            yield Document(source_of(record) if sources else None, record["text"], None, record)
+            record.setdefault("model", manifest.default_model)
+            yield Document(source_of(Origin(**record["origin"])) if sources else None, record["text"], None, record)
 
 
 def all_documents(run: RunFolder, sources: bool, rejected: bool) -> Iterator[Document]:
-    tasks = score_tasks(run) if run.config.quality and not rejected else {}
-    for shard in read_shard_manifests(run):
-        records = map(from_json, output_lines(run, "rejected" if rejected else "translated", shard))
-        scores = shard_scores(run, tasks.get(shard)) or repeat(None)
-        for document, score in zip(as_documents(run, shard, records, sources), scores, strict=False):
+    scored = {} if rejected else SCORE.results(run)
+    for shard, manifest in read_shards(run).items():
+        lines = manifest.lines(run, REJECTED if rejected else TRANSLATED)
+        scores = read_scores(run, scored[shard]) if shard in scored else repeat(None)
+        for document, score in zip(_as_documents(run, shard, manifest, lines, sources), scores, strict=False):
             document.proxy_score = score
             yield document
 
 
 def find_documents(run: RunFolder, id: str | None, reason: str | None, count: int, seed: int) -> list[Document]:
-    if not (manifests := read_shard_manifests(run)):
+    if not (manifests := read_shards(run)):
         raise KletterError(f"{run.path} has no finished shard yet")
     if id is not None:
-        found = _by_id(run, list(manifests), id, count)
+        found = _by_id(run, manifests, id, count)
     else:
         found = _sample(run, manifests, reason, count, random.Random(seed))
     if not found:
@@ -103,44 +91,42 @@ def find_documents(run: RunFolder, id: str | None, reason: str | None, count: in
     return found
 
 
-def _by_id(run: RunFolder, shards: list[str], id: str, count: int) -> list[Document]:
-    beginnings = (b'{"id":%b,' % orjson.dumps(id), b'{"id":%b,' % id.encode())  # as text, or as a number
+def _by_id(run: RunFolder, manifests: dict[str, ShardManifest], id: str, count: int) -> list[Document]:
+    identify = msgspec.json.Decoder(Identified).decode
     found: list[Document] = []
-    for shard in shards:
-        lines = (line for kind in ("translated", "rejected") for line in output_lines(run, kind, shard))
-        if records := [from_json(line) for line in lines if line.startswith(beginnings)]:
-            found += as_documents(run, shard, records)
+    for shard, manifest in manifests.items():
+        lines = (line for name in (TRANSLATED, REJECTED) for line in manifest.lines(run, name))
+        found += _as_documents(run, shard, manifest, (line for line in lines if as_text(identify(line).id) == id))
         if len(found) >= count:
             break
     return found[:count]
 
 
 def _sample(
-    run: RunFolder,
-    manifests: dict[str, ShardManifest],
-    reason: str | None,
-    count: int,
-    rng: random.Random,
+    run: RunFolder, manifests: dict[str, ShardManifest], reason: str | None, count: int, rng: random.Random
 ) -> list[Document]:
-    """The manifests say how many each shard has, so only the shards that are drawn are read."""
-    sizes: dict[str, int]
-    matches: Callable[[bytes], bool]
-    if reason is None:
-        kind, sizes, matches = "translated", {s: m.translated for s, m in manifests.items()}, bool
-    elif reason == "any":
-        kind, sizes, matches = "rejected", {s: sum(m.rejected.values()) for s, m in manifests.items()}, bool
-    elif any(reason in manifest.rejected for manifest in manifests.values()):
-        kind, sizes = "rejected", {s: m.rejected.get(reason, 0) for s, m in manifests.items()}
-        matches = lambda line: from_json(line)["reason"] == reason  # noqa: E731
-    else:
-        kind, sizes = "translated", {s: m.warnings.get(reason, 0) for s, m in manifests.items()}
-        matches = lambda line: reason in from_json(line)["warnings"]  # noqa: E731
-    total = sum(sizes.values())
+    """Draw documents at random. The manifests say how many each shard has, so only the drawn shards are read."""
+    is_reject = reason == "any" or any(reason in manifest.rejected for manifest in manifests.values())
+
+    def size(manifest: ShardManifest) -> int:
+        if reason is None:
+            return manifest.translated
+        counts = manifest.rejected if is_reject else manifest.warnings
+        return sum(counts.values()) if reason == "any" else counts.get(reason, 0)
+
+    def matches(line: bytes) -> bool:
+        if reason in (None, "any"):
+            return True
+        return reason == from_json(line)["reason"] if is_reject else reason in from_json(line)["warnings"]
+
+    total = sum(map(size, manifests.values()))
     drawn, before = rng.sample(range(total), min(count, total)), 0
     found: list[Document] = []
-    for shard, size in sizes.items():
-        if own := {number - before for number in drawn if 0 <= number - before < size}:
-            numbered = zip(range(max(own) + 1), filter(matches, output_lines(run, kind, shard)), strict=False)
-            found += as_documents(run, shard, [from_json(line) for number, line in numbered if number in own])
-        before += size
+    for shard, manifest in manifests.items():
+        if wanted := {number - before for number in drawn if 0 <= number - before < size(manifest)}:
+            lines = islice(filter(matches, manifest.lines(run, REJECTED if is_reject else TRANSLATED)), max(wanted) + 1)
+            found += _as_documents(
+                run, shard, manifest, (line for number, line in enumerate(lines) if number in wanted)
+            )
+        before += size(manifest)
     return found

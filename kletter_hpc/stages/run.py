@@ -1,80 +1,91 @@
-"""run.json: a config with everything that it points to resolved."""
+"""The folder of a run, and its settings."""
 
+import sys
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar
 
-from pydantic import BaseModel, Field
-
+from kletter_hpc.common import hub
 from kletter_hpc.common.hashing import fingerprint
-from kletter_hpc.common.hub import Model, resolve
+from kletter_hpc.common.hub import Model
 from kletter_hpc.config import Config
-from kletter_hpc.config.ablate import AblationConfig
+from kletter_hpc.engines.base import EngineSetup
 from kletter_hpc.inputs.discover import InputFile
-from kletter_hpc.store.record import Record
+from kletter_hpc.store.folder import Folder, Settings
+from kletter_hpc.teachers.base import TeacherSetup
+from kletter_hpc.text.languages import Language, language
 
 
-class Frozen(Record):
-    kind: Literal["run", "redo", "tune", "cascade"] = "run"
+class RunSettings(Settings):
+    kind: str = "run"
     config: Config
-    models: dict[str, Model]
     prompt: str
     input_root: Path
     prepare_tasks: dict[str, list[InputFile]]
-    redo_below: float | None = None
-    """Of a redo: the proxy score under which a document is translated again."""
-    candidates: dict[str, "Frozen | str"] = Field(default={})
-    """Of trials: the settings of each, or why they cannot run."""
-    corpus_scale: float = 1
-    """Of trials: the size of the whole input over that of the files which they sample."""
-
-    def detokenizer(self) -> Path:
-        """Pinned if the corpus's first rows hold token ids, and else fetched when a later row does."""
-        pinned = self.models.get("input.detokenizer")
-        return (pinned or resolve(self.config.input.detokenizer, self.config.folder)).path
+    """The input files of each prepare task."""
 
     @property
-    def language_model(self) -> Path | None:
-        model = self.models.get("checks.language_model")
-        return model.path if model else None
+    def corpus_key(self) -> str:
+        """Return a fingerprint of the input files and of every setting that decides how they become shards."""
+        return fingerprint(list(self.prepare_tasks), self.config.translate.shard_tokens)
 
     @property
     def corpus_tokenizer(self) -> Model:
-        """What the records' token counts are in. A redo keeps its parent's, whatever its own engine."""
-        return self.models.get("redo.tokenizer") or self.models["engine.tokenizer"]
+        """Return the tokenizer in which the records count their tokens."""
+        return self.models["engine.tokenizer"]
 
     @property
-    def index_task(self) -> str:
-        return fingerprint(list(self.prepare_tasks), self.config.translate.shard_tokens)
+    def further_identity(self) -> dict[str, object]:
+        """Return what else may not change once this kind of folder has translated something."""
+        return {}
+
+    @property
+    def languages(self) -> tuple[Language, Language]:
+        """Return the source language and the target language."""
+        table = self.config.translate
+        return language(table.source, table.source_name), language(table.target, table.target_name)
+
+    @property
+    def language_model(self) -> Model | None:
+        return self.models.get("checks.language_model")
+
+    @property
+    def engine_setup(self) -> EngineSetup:
+        tokenizer, (source, target) = self.models["engine.tokenizer"], self.languages
+        model = self.models.get("engine.model", tokenizer)
+        return EngineSetup(model, tokenizer.path, self.config.sampling, source.code, target.code)
+
+    @property
+    def teacher_setup(self) -> TeacherSetup:
+        quality, (source, target) = self.config.quality, self.languages
+        assert quality
+        return TeacherSetup(
+            quality,
+            python=str(self.config.path(quality.python)) if quality.python else sys.executable,
+            model=self.models["quality.model"].path,
+            encoder=self.models["quality.encoder"].path,
+            length_ratio=target.length / source.length if target.length and source.length else None,
+        )
+
+    def detokenizer(self) -> Path:
+        """Return the tokenizer of input rows that hold token ids. It is fetched now unless the first rows had some."""
+        pinned = self.models.get("input.detokenizer")
+        return (pinned or hub.resolve(self.config.input.detokenizer, self.config.folder)).path
 
 
-class Corpus(BaseModel):
-    """What an arm trains on: the token files of a split, or outside files that are yet to be tokenised."""
+class RunFolder(Folder):
+    settings_type: ClassVar[type[Settings]] = RunSettings
+    command = "`kletter submit`"
 
-    digest: str
-    """The same for arms that share a corpus."""
-    train: list[Path] = Field(default=[])
-    validation: list[Path] = Field(default=[])
-    root: Path = Path()
-    inputs: list[InputFile] = Field(default=[])
+    @cached_property
+    def settings(self) -> RunSettings:
+        return RunSettings.read(self.settings_path)
 
+    @property
+    def config(self) -> Config:
+        return self.settings.config
 
-class Experiment(Record):
-    kind: Literal["ablate"] = "ablate"
-    config: AblationConfig
-    models: dict[str, Model]
-    end_token: int
-    corpora: dict[str, Corpus]
-    """By arm."""
-    tasks_digest: str
-    """Of the files under evaluate.include_path."""
-
-
-Settings = Frozen | Experiment
-
-
-class _Kind(Record):
-    kind: str = "run"
-
-
-def parse_settings(content: bytes, origin: Path) -> Settings:
-    return (Experiment if _Kind.parse(content, origin).kind == "ablate" else Frozen).parse(content, origin)
+    @property
+    def corpus(self) -> "RunFolder":
+        """Return the run whose index and prepared rows hold every document."""
+        return self

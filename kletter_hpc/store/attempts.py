@@ -5,7 +5,8 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -14,7 +15,7 @@ from pydantic import BaseModel, Field
 from kletter_hpc.common.errors import Interrupted
 from kletter_hpc.common.parallel import repeating
 from kletter_hpc.store import files
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
 _TIMELINE = 16
@@ -25,7 +26,7 @@ class Place(BaseModel):
 
     node: str = Field(default_factory=socket.gethostname)
     gpus: int = 0
-    """On all its nodes."""
+    """The number on all its nodes together."""
     first_gpu: int | None = None
     nodes: int = 1
     started: float = Field(default_factory=time.time)
@@ -41,11 +42,13 @@ class Heartbeat(Record):
     place: Place
     updated: float = 0
     ready: float | None = None
-    """When the engine was up."""
+    """The time at which the engine was up."""
     outcome: Literal["running", "done", "superseded", "interrupted", "failed"] = "running"
     error: str | None = None
-    hopeless: bool = False
+    permanent: bool = False
     """Another attempt would fail in the same way."""
+    progressed: bool = False
+    """It brought the task nearer to its end, which earns a failing task further attempts."""
     signals: list[str] = Field(default=[])
     splitter: str | None = None
     """The library that finds sentences on its node."""
@@ -54,14 +57,17 @@ class Heartbeat(Record):
     units_done: int = 0
     translated: int = 0
     rejected: dict[str, int] = Field(default={})
+    rejected_units: int = 0
     # This attempt alone.
     new_units: int = 0
-    """Saved for good, so a later attempt need not repeat them."""
+    """These are saved for good, so a later attempt need not repeat them."""
     useful_tokens: int = 0
     timeline: list[tuple[float, int]] = Field(default=[])
     """Times and useful tokens by then, ever more widely spaced."""
     unsaved_seconds: float = 0
     """Engine time in the requests in flight, which a kill now would lose."""
+    earlier: list["Heartbeat"] = Field(default=[])
+    """The attempt that finishes a task copies the ended ones here, so that readers open one file for each task."""
 
     @property
     def alive(self) -> bool:
@@ -69,68 +75,79 @@ class Heartbeat(Record):
 
     @property
     def gap(self) -> float:
-        """Until the next beat. It grows with the attempt, so a killed one is timed to 1%."""
+        """Return the seconds until the next beat. They grow with the attempt, so a killed one is timed to 1%."""
         return min(max(1, (self.updated - self.place.started) / 100), 15)
 
 
 def new_attempt_id() -> str:
-    """Unique, and sorts by time."""
+    """Return a unique id. Ids sort by time."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}"[:-3] + f"-{secrets.token_hex(3)}"
 
 
 class Attempt:
     def __init__(
         self,
-        run: RunFolder,
+        run: Folder,
         stage: str,
         task: str,
         place: Place,
         stop: threading.Event,
-        id: str | None = None,
+        restoring: bool = False,
     ) -> None:
-        self.run, self.stage, self.task, self.id = run, stage, task, id or new_attempt_id()
+        self.run, self.stage, self.task, self.id = run, stage, task, new_attempt_id()
         self.folder = run.work(stage) / task / self.id
         self.beat = Heartbeat(stage=stage, task=task, attempt=self.id, place=place)
+        self.restoring = restoring
+        """It is only to rebuild lost files, and has no GPUs."""
         self._stop = stop
-        self._overtaken = False
+        self._overtaken = self._halted = False
 
     @property
     def stopping(self) -> bool:
         return self._stop.is_set()
 
     @property
+    def stage_halted(self) -> bool:
+        """Return whether the stage's results so far have stopped the run."""
+        return self.run.stage_file(self.stage, "halted").exists()
+
+    @property
     def task_committed(self) -> bool:
         return self.run.manifest(self.stage, self.task).exists()
 
     def check_stop(self) -> None:
-        if self.stopping or self._overtaken:
-            raise Interrupted("stopped; the same command goes on from here")
+        if self.stopping or self._overtaken or self._halted:
+            raise Interrupted("the task was stopped. Its finished work is saved, and the same command resumes it")
 
     def discard_drafts(self) -> None:
-        """Give back the space of half-written output. Only the journal and folders are of use to the next attempt."""
-        for name in set(files.names(self.folder)) - {"journal"} if not self.task_committed else ():
-            with contextlib.suppress(OSError):
-                (self.folder / name).unlink()
+        """Give back the space of half-written output. Only journals and folders are of use to the next attempt."""
+        for name in () if self.task_committed else files.names(self.folder):
+            if not name.endswith("journal"):
+                with contextlib.suppress(OSError):
+                    (self.folder / name).unlink()
 
     @contextlib.contextmanager
     def beating(self) -> Iterator[None]:
-        self.write_beat()  # fails early in a folder that cannot be written
+        self.write_beat()  # This fails early in a folder that cannot be written.
         try:
             with repeating(lambda: self.beat.gap, self._beat_once):
                 yield
         finally:
-            with contextlib.suppress(OSError):  # must not hide the error that ended the attempt
+            with contextlib.suppress(OSError):  # It must not hide the error that ended the attempt.
+                if self.beat.outcome == "done":
+                    others = read_heartbeats(self.run, self.stage, {self.task})
+                    self.beat.earlier = [beat for beat in others if beat.attempt < self.id and not beat.alive]
                 self.write_beat(durable=True)
 
     def _beat_once(self) -> None:
-        with contextlib.suppress(OSError):  # the task's own writes report a broken disk
+        with contextlib.suppress(OSError):  # The task's other writes report a broken disk.
             self.write_beat()
-            self._overtaken = self.task_committed
+            self._overtaken, self._halted = self.task_committed, self.stage_halted
 
     def write_beat(self, durable: bool = False) -> None:
         beat = self.beat
         beat.updated = time.time()
-        if beat.ready and self.stage == "translate":
+        if beat.ready and beat.useful_tokens:
             line = beat.timeline or [(beat.ready, 0)]
             if len(line) > 1 and beat.updated - line[-2][0] < (beat.updated - beat.ready) / _TIMELINE:
                 line = line[:-1]
@@ -142,12 +159,20 @@ class Attempt:
         files.replace(path, self.beat.encode(), durable=durable)
 
 
-def read_heartbeats(run: RunFolder, stage: str, task: str = "") -> list[Heartbeat]:
-    """A stage's attempts, by task and then by time."""
-    folder, beats = run.attempts / stage, []
-    for name in files.names(folder, ".json"):
-        if name.startswith(task):
-            content = (folder / f"{name}.json").read_bytes()
-            with contextlib.suppress(ValueError):  # a node that lost power can leave an empty one
-                beats.append(Heartbeat.model_validate_json(content))
-    return beats
+def read_heartbeats(run: Folder, stage: str, tasks: Collection[str] | None = None) -> list[Heartbeat]:
+    """Return the attempts at these tasks of a stage, or at all of them, sorted by task and then by time."""
+    folder, attempts = run.attempts / stage, defaultdict(list)
+    for task, _, attempt in (name.rpartition(".") for name in files.names(folder, ".json")):
+        if tasks is None or task in tasks:
+            attempts[task].append(attempt)
+
+    def read_task(task: str) -> list[Heartbeat]:
+        beats: dict[str, Heartbeat] = {}
+        for attempt in reversed(attempts[task]):
+            # A node that lost power can leave an empty file.
+            if attempt not in beats and (beat := Heartbeat.read_if_whole(folder / f"{task}.{attempt}.json")):
+                beats = {each.attempt: each for each in (*beat.earlier, beat)} | beats
+                beat.earlier = []
+        return [beats[attempt] for attempt in sorted(beats)]
+
+    return [beat for beats in files.in_threads(read_task, attempts) for beat in beats]

@@ -1,49 +1,62 @@
 """Committing a task: the first manifest to be linked wins, and only its files are published."""
 
 import contextlib
+import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
-import zstandard
 from pydantic import BaseModel, Field
 
-from kletter_hpc.common.errors import KletterError, damaged
+from kletter_hpc.common.errors import MissingFile, damaged
 from kletter_hpc.common.hashing import sha256
-from kletter_hpc.common.zstd import open_zstd
 from kletter_hpc.store import files
-from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.attempts import Attempt, new_attempt_id
+from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
 
 class StoredFile(BaseModel):
-    """Paths are relative to the run folder, so that it can move."""
+    """A committed file. Its paths are relative to the folder, so that the folder can move."""
 
     path: str
     size: int
     sha256: str
     published: str | None = None
+    """Its final name, which is a hard link to `path`."""
+
+    def names(self, run: Folder) -> list[Path]:
+        return [run.path / name for name in (self.path, self.published) if name]
+
+    def locate(self, run: Folder) -> Path:
+        """Return a name under which the file exists with its committed size."""
+        sizes = {}
+        for path in self.names(run):
+            if (size := files.size(path)) == self.size:
+                return path
+            sizes[path] = size
+        raise MissingFile(path) if set(sizes.values()) == {None} else damaged(path)
 
 
 class Manifest(Record):
     attempt: str
     files: list[StoredFile] = Field(default=[])
 
-    def file(self, run: RunFolder, name: str) -> Path:
-        return run.path / next(file.path for file in self.files if file.path.endswith(f"/{name}"))
+    @property
+    def version(self) -> str:
+        """Return a value that changes when the task's result does."""
+        return self.attempt
+
+    def stored(self, name: str) -> StoredFile | None:
+        return next((file for file in self.files if file.path.endswith(f"/{name}")), None)
+
+    def file(self, run: Folder, name: str) -> Path:
+        """Return the path of one of the task's files. It is an error if the file is gone."""
+        stored = self.stored(name)
+        assert stored, f"the task has no file {name}"
+        return stored.locate(run)
 
 
-def read_lines(path: Path) -> Iterator[bytes]:
-    """Of a committed zstd file."""
-    try:
-        with path.open("rb") as file:
-            yield from open_zstd(file)
-    except (EOFError, zstandard.ZstdError) as error:
-        raise damaged(path) from error
-
-
-def seal(run: RunFolder, path: Path, published: str | None = None) -> StoredFile:
+def seal(run: Folder, path: Path, published: str | None = None) -> StoredFile:
     """Put a finished file safely on disk and describe it for a manifest."""
     for each in (path, *path.parents[:2]):
         files.sync(each)
@@ -55,36 +68,74 @@ def commit(attempt: Attempt, manifest: Manifest) -> None:
     files.create(attempt.run.manifest(attempt.stage, attempt.task), manifest.encode())
 
 
-def settle(run: RunFolder, stage: str, task: str) -> Manifest:
-    """Publish a committed task's files and drop what else its attempts left. Anyone may, at any time."""
+def settle(run: Folder, stage: str, task: str) -> Manifest:
+    """Publish a committed task's files, and remove what else its attempts left. Any process may do this at any time."""
     manifest = Manifest.read(run.manifest(stage, task))
     for file in manifest.files:
-        original, final = run.path / file.path, run.path / (file.published or file.path)
-        if not original.exists() or original.stat().st_size != file.size:
-            raise damaged(original)
-        # A later stage's file may have an outdated task's under its name; a shard only ever has its own.
-        if final.exists() and stage != run.shard_stage and not final.samefile(original):
-            final.unlink(missing_ok=True)
-        if not final.exists():
-            files.link(original, final)
-        if final.stat().st_size != file.size:
-            raise damaged(final)
-    folder = run.work(stage) / task
-    for attempt in files.names(folder):
-        if attempt != manifest.attempt:
-            shutil.rmtree(folder / attempt, ignore_errors=True)
-    (folder / manifest.attempt / "journal").unlink(missing_ok=True)
+        names = file.names(run)
+        # Another file under the final name is from an earlier commit, or is a copy. Only its checksum can tell.
+        rivals = all(map(Path.exists, names)) and not names[0].samefile(names[-1])
+        if not relink(run, file, by_checksum=rivals):
+            raise MissingFile(names[-1])
+    remove_leftovers(run, stage, task, manifest)
     return manifest
 
 
-def withdraw(run: RunFolder, stage: str, task: str) -> None:
-    """Take back a task's commit, and what it published."""
-    with contextlib.suppress(FileNotFoundError, KletterError):
-        for file in Manifest.read(run.manifest(stage, task)).files:
-            if file.published:
-                (run.path / file.published).unlink(missing_ok=True)
-                with contextlib.suppress(OSError):  # only if it is empty now
-                    (run.path / file.published).parent.rmdir()
+def remove_leftovers(run: Folder, stage: str, task: str, manifest: Manifest) -> None:
+    folder = run.work(stage) / task
+    for name in set(files.names(folder)) - {manifest.attempt}:
+        shutil.rmtree(folder / name, ignore_errors=True)
+    (folder / manifest.attempt / "journal").unlink(missing_ok=True)
+    reopened_manifest(run, stage, task).unlink(missing_ok=True)
+
+
+def whole_names(run: Folder, file: StoredFile, *, by_checksum: bool) -> list[Path]:
+    """Return those of a file's names under which it is what was committed."""
+    names = [path for path in file.names(run) if files.size(path) == file.size]
+    if not by_checksum:
+        return names
+    if len(names) == 2 and names[0].samefile(names[1]):
+        return names if sha256(names[0]) == file.sha256 else []
+    return [path for path in names if sha256(path) == file.sha256]
+
+
+def relink(run: Folder, file: StoredFile, *, by_checksum: bool = False) -> bool:
+    """Give a file back any name that it has lost, and return False if no whole copy of it is left."""
+    whole = whole_names(run, file, by_checksum=by_checksum)
+    for path in file.names(run) if whole else ():
+        if path not in whole and not files.link(whole[0], path):
+            set_aside(run, path)
+            files.link(whole[0], path)
+    return bool(whole)
+
+
+def set_aside(run: Folder, path: Path) -> None:
+    """Move a file to damaged/, where nothing reads or deletes it."""
+    if path.exists():
+        target = run.path / "damaged" / f"{path.relative_to(run.path)}.{new_attempt_id()}"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):  # Another process was quicker.
+            os.rename(path, target)
+
+
+def reopened_manifest(run: Folder, stage: str, task: str) -> Path:
+    """Return where a task's manifest waits while the task's lost files are rebuilt."""
+    return run.work(stage) / f"{task}.reopened"
+
+
+def withdraw(run: Folder, stage: str, task: str) -> None:
+    """Take back a task's commit, and delete its files."""
+    manifest = Manifest.read_if_whole(run.manifest(stage, task))
+    for file in manifest.files if manifest else ():
+        if file.published:
+            remove_published(run.path / file.published)
+    run.stage_file(stage, "summary").unlink(missing_ok=True)
     # The files go last, or a kill in between would leave a commit without them.
     run.manifest(stage, task).unlink(missing_ok=True)
     shutil.rmtree(run.work(stage) / task, ignore_errors=True)
+
+
+def remove_published(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # The folder goes only if it is empty now.
+        path.parent.rmdir()

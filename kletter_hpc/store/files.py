@@ -3,13 +3,22 @@
 import errno
 import os
 import secrets
+import tempfile
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from kletter_hpc.common.errors import KletterError
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREADS = 16
+
 
 def replace(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Readers see the old content or the new, never a mixture."""
+    """Write a file so that readers see the old content or the new, never a mixture."""
     draft = _draft(path, content, durable)
     os.replace(draft, path)
 
@@ -24,27 +33,45 @@ def create(path: Path, content: bytes) -> bool:
 
 
 def link(source: Path, target: Path) -> bool:
-    """Give a file a second name, unless another file has it."""
+    """Give a file a second name, and return False if another file already has that name."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
     except FileExistsError:
-        return os.path.samefile(source, target)  # NFS can report a link that it did make as existing
+        return os.path.samefile(source, target)  # NFS can report a link that it did make as existing.
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EXDEV):
             raise
         raise KletterError(
-            f"{target.parent} is on a file system without hard links, which commits need; move run.dir"
+            f"{target.parent} is on a file system without hard links between folders, which commits need. "
+            "Put run.dir on Lustre, GPFS, NFS or a local disk"
         ) from None
     sync(target.parent)
     return True
 
 
 def require_links(folder: Path) -> None:
-    """Fail now, not at the first commit."""
-    probe = folder / f".{secrets.token_hex(6)}.probe"
-    create(probe, b"")
-    probe.unlink()
+    """Try a link from one folder to another, so that an unfit file system fails now and not at the first commit."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+        create(original := Path(scratch) / "work" / "probe", b"")
+        link(original, Path(scratch) / "published" / "probe")
+
+
+def size(path: Path) -> int | None:
+    """Return a file's size, or None if it does not exist."""
+    try:
+        return path.stat().st_size
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def in_threads(function: Callable[[T], R], items: Collection[T]) -> list[R]:
+    """Map a function that makes file calls. On a network file system their time is latency, which threads overlap."""
+    if len(items) < _THREADS:
+        return list(map(function, items))
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(function, items))
 
 
 def sync(path: Path) -> None:
@@ -56,7 +83,7 @@ def sync(path: Path) -> None:
 
 
 def names(folder: Path, suffix: str = "") -> list[str]:
-    """The sorted names in a folder that end in `suffix`, without it."""
+    """Return the sorted names in a folder that end in `suffix`, with that suffix removed."""
     try:
         found = os.listdir(folder)
     except FileNotFoundError:

@@ -1,101 +1,106 @@
-"""A run folder: where things are, and the frozen settings that its tasks read."""
+"""What every kind of folder has: its settings, the plans of its stages, and the manifests of its tasks."""
 
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import BaseModel, Field
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hub import Model
-from kletter_hpc.config import Config
 from kletter_hpc.config.site import SiteConfig
-from kletter_hpc.stages.run import Experiment, Frozen, Settings, parse_settings
 from kletter_hpc.store import files
+from kletter_hpc.store.record import Record
 
-_MADE_BY = {"run": "run", "redo": "redo", "tune": "tune", "cascade": "redo --trial", "ablate": "ablate"}
+if TYPE_CHECKING:
+    from kletter_hpc.store.stage import Stage
 
 
-class RunFolder:
+class Settings(Record):
+    """The content of run.json: a config with everything that it points to resolved. Jobs read only this."""
+
+    kind: str
+    config: SiteConfig
+    models: dict[str, Model]
+
+
+class PlannedTask(BaseModel):
+    name: str
+    """The task's label and a fingerprint of everything that decides its result. Its files are stored under this."""
+    size: int = 0
+
+
+class StagePlan(Record):
+    """A stage's task list, which the runner commits before it starts any of the tasks."""
+
+    tasks: dict[str, PlannedTask] = Field(default={})
+    """The keys are labels, such as the number of a shard."""
+
+
+class _Kind(Record):
+    kind: str = "run"
+
+
+class Folder:
+    settings_type: ClassVar[type[Settings]]
+    command: ClassVar[str]
+    """The command that works on this kind of folder on SLURM."""
+    stand_ins: ClassVar[dict[str, "Stage[Any]"]] = {}
+    """Stages whose results later stages read in place of those of the stage that is named."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.frozen_path = path / "run.json"
-        self.identity_path = path / "identity.json"
+        self.settings_path = path / "run.json"
         self.usage_path = path / "usage.json"
         self.attempts = path / "attempts"
+        self.plans: dict[str, StagePlan] = {}
+        self.manifests: dict[str, dict[str, Any]] = {}
+        """These two hold what has been read or derived so far, by stage."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """As it will be once these settings are frozen."""
-        run = cls(settings.config.run_dir)
-        run.settings = settings
-        return run
+        """Return the folder as it will be once these settings are frozen, without writing anything."""
+        folder = cls(settings.config.run_dir)
+        folder.settings = settings
+        return folder
 
     @property
     def exists(self) -> bool:
-        return self.frozen_path.exists()
+        return self.settings_path.exists()
+
+    @property
+    def stored_kind(self) -> str:
+        return _Kind.read(self.settings_path).kind
 
     @cached_property
     def settings(self) -> Settings:
-        return parse_settings(self.frozen_path.read_bytes(), self.frozen_path)
+        return self.settings_type.read(self.settings_path)
 
     @property
-    def site(self) -> SiteConfig:
+    def config(self) -> SiteConfig:
         return self.settings.config
 
     @property
-    def frozen(self) -> Frozen:
-        if not isinstance(self.settings, Frozen):
-            raise self.wrong_kind()
-        return self.settings
-
-    @property
-    def experiment(self) -> Experiment:
-        if not isinstance(self.settings, Experiment):
-            raise self.wrong_kind()
-        return self.settings
-
-    @property
-    def config(self) -> Config:
-        return self.frozen.config
-
-    @property
-    def command(self) -> str:
-        """What goes on with it on SLURM."""
-        return f"`kletter {'submit' if self.settings.kind == 'run' else _MADE_BY[self.settings.kind]}`"
-
-    def wrong_kind(self) -> KletterError:
-        return KletterError(f"{self.path} is a folder of `kletter {_MADE_BY[self.settings.kind]}`; name another")
-
-    @cached_property
-    def parent(self) -> "RunFolder":
-        """Of a redo: the run that it improves, as links of its own."""
-        return RunFolder(self.path / "parent")
-
-    @property
-    def corpus(self) -> "RunFolder":
-        """The run whose index and prepared rows hold every document. Those of a redo hold just what it redoes."""
-        return self.parent.corpus if self.settings.kind == "redo" else self
-
-    @property
-    def shard_stage(self) -> str:
-        """The stage that writes translated/ and rejected/."""
-        return "merge" if self.settings.kind == "redo" else "translate"
+    def ancestors(self) -> list["Folder"]:
+        """Return the folders inside this one whose results it builds on, the nearest first."""
+        return []
 
     def pinned_models(self, kind: str) -> dict[str, Model]:
-        """Those that it began with. It must be new, or a folder of this kind."""
+        """Return the model revisions that this folder was started with. It must be new, or of this kind."""
         if not self.exists:
-            if set(files.names(self.path)) & {"translated", "rejected", "work"}:
-                raise KletterError(
-                    f"{self.path} holds output, but no run.json to say of which run; name another folder"
-                )
             return {}
-        if self.settings.kind != kind:
+        if self.stored_kind != kind:
             raise self.wrong_kind()
         return self.settings.models
 
+    def wrong_kind(self) -> KletterError:
+        command = {"cascade": "redo --trial"}.get(self.stored_kind, self.stored_kind)
+        return KletterError(f"{self.path} is a folder of `kletter {command}`; name another")
+
     def freeze(self, settings: Settings) -> None:
-        files.replace(self.frozen_path, content := settings.encode())
-        # As jobs will read them, since a task's name tells 600 from 600.0.
-        self.settings = parse_settings(content, self.frozen_path)
+        files.replace(self.settings_path, content := settings.encode())
+        # Parse them as jobs will, because a fingerprint tells 600 from 600.0.
+        self.settings = self.settings_type.parse(content, self.settings_path)
 
     def work(self, stage: str) -> Path:
         return self.path / "work" / stage
@@ -105,3 +110,7 @@ class RunFolder:
 
     def committed(self, stage: str) -> set[str]:
         return set(files.names(self.work(stage), ".json"))
+
+    def stage_file(self, stage: str, what: str) -> Path:
+        """Return the path of a stage's `plan` or `summary`, or of the mark `halted` or `missing` that a task left."""
+        return self.path / "stages" / f"{stage}.{what}"

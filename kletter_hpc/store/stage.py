@@ -1,49 +1,167 @@
-"""What a stage is."""
+"""What a stage declares, and how its tasks and results are looked up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
-from kletter_hpc.common.errors import PermanentError
+from kletter_hpc.common.errors import MissingFile, PermanentError
+from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt, Place
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.commit import Manifest, StoredFile
+from kletter_hpc.store.folder import Folder, PlannedTask, StagePlan
+from kletter_hpc.store.record import Record
 
-T = TypeVar("T")
+M = TypeVar("M", bound=Manifest)
 Worker = Callable[[Attempt], None]
 """Does one task and commits it."""
 
+ONLY = ""
+"""The label of the task of a stage that has just one."""
+
 
 @dataclass(frozen=True)
-class Stage:
+class Task:
+    """What sets one task apart from the others of its stage."""
+
+    settings: object = None
+    """JSON values that decide its result, besides the settings of its stage."""
+    reads: dict["Stage[Any]", list[str]] = field(default_factory=dict)
+    """The labels that its result depends on, for those stages of which it does not depend on all."""
+    size: int = 0
+    """Its share of the work, in the units of its heartbeat, from which the time left is estimated."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a task asks SLURM for."""
+
+    tables: tuple[str, ...]
+    """The tables under [slurm] that apply. A later one overrides an earlier one."""
+    gpus: bool = False
+    nodes: Callable[[Any], int] = lambda _config: 1
+    overrides: Callable[[Any], dict[str, int]] = lambda _config: {}
+    """Returns keys of [slurm] that follow from the rest of the config."""
+
+
+class Summary(Record, Generic[M]):
+    """A copy of a stage's manifests in one file, so that no reader has to open thousands."""
+
+    manifests: dict[str, M]
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Generic[M]):
+    """One step of a pipeline. Its functions take the folder, unless their description says otherwise."""
+
     name: str
-    tasks: Callable[[RunFolder], list[str]]
-    """The names of its tasks; known once the stages before it are complete."""
-    worker: Callable[[RunFolder], AbstractContextManager[Worker]]
-    """Holds what consecutive tasks of one process share, such as an engine."""
-    uses_gpus: bool = False
+    worker: Callable[[Any], AbstractContextManager[Worker]]
+    needs: Needs
+    manifest: type[M]
+    """The part of its manifests that other stages look up, and that its summary holds."""
+    reads: tuple["Stage[Any]", ...] = ()
+    settings: Callable[[Any], object] | None = lambda _run: None
+    """Returns the JSON values that decide its results. None means that its labels alone name its tasks."""
+    tasks: Callable[[Any], dict[str, Task] | None] = lambda _run: {ONLY: Task()}
+    """Returns its tasks by label, or None while those cannot be known."""
     table: str | None = None
-    """The table of the config without which a run lacks this stage."""
-    check: Callable[[RunFolder, bool], list[str]] = lambda _run, _thorough: []
+    """A run has this stage only if its config has this table."""
+    check: Callable[[Any, bool], list[str]] = lambda _run, _thorough: []
     """Raises what would stop its tasks in this environment, and returns warnings."""
+    problem: Callable[[Any, bool], str | None] = lambda _run, _finished: None
+    """Returns why its results stop the run. It is told whether all tasks that were asked for are finished."""
+
+    varies: bool = False
+    """Doing a task again may give another result, so readers depend on the result and not just on the settings."""
     keeps_outdated: bool = False
-    """Its results are dear, so they are never withdrawn unasked: earlier settings may come back."""
-    starts_engine: bool = False
+    """Its results are expensive, so they are kept when the settings change: the earlier ones may come back."""
+    publishes: tuple[str, ...] = ()
+    """Glob patterns of the final names of its files."""
+    editable: Callable[[Any], list[str]] = lambda _run: []
+    """Returns the files that it writes without committing them. If one is missing, the stage runs again."""
+    after_withdrawal: Callable[[Any], None] = lambda _run: None
+    paid: tuple[str, ...] = ()
+    """Glob patterns of the files that cost GPU-hours. They are never deleted, and never made again unasked."""
+    restorable: Callable[[Any], set[str]] | None = None
+    """Returns the tasks whose paid files exist. Without a manifest, their worker only rebuilds the other files."""
+    obstacle: Callable[[Any, str], str | None] = lambda _run, _task: None
+    """Returns why the task with this name could not be done again."""
+    prove: Callable[[Any, str, M], dict[str, int]] | None = None
+    """Reads a task's records again for `verify`, raises if they are wrong, and returns their counts."""
+    expected: Callable[[Any], dict[str, int]] = lambda _run: {}
+    """Returns what those counts must add up to once the stage is complete."""
+
+    useful_tokens: Callable[[M], int] | None = None
+    """Returns the accepted output of a task. It marks the stage that translates, which `--shards` limits."""
     reads_usage: bool = False
     """It needs usage.json brought up to date, which takes SLURM's accounting."""
-    writes: str | None = None
-    """A file that is not committed, since users may edit it. If it is missing, the stage runs again."""
-    assist: Callable[[RunFolder, str, Place, int], None] | None = None
-    """What a task's further nodes do, given their rank."""
+    assist: Callable[[Any, str, Place, int], None] | None = None
+    """Does the work of a task's further nodes, given the task's name and their rank."""
+
+    def is_in(self, run: Folder) -> bool:
+        return self.table is None or bool(getattr(run.config, self.table))
+
+    def planned(self, run: Folder) -> dict[str, PlannedTask]:
+        """Return its tasks by label."""
+        if self.name not in run.plans:
+            run.plans[self.name] = StagePlan.read(run.stage_file(self.name, "plan")) if self.is_in(run) else StagePlan()
+        return run.plans[self.name].tasks
+
+    def label(self, run: Folder, task: str) -> str:
+        if (label := next((label for label, each in self.planned(run).items() if each.name == task), None)) is None:
+            raise PermanentError("the task's settings or shards have changed since it was queued; run or submit again")
+        return label
+
+    def manifest_path(self, run: Folder, label: str = ONLY) -> Path:
+        return run.manifest(self.name, self.planned(run)[label].name)
+
+    def result(self, run: Folder, label: str = ONLY) -> M:
+        """Return the manifest of one task, which must be committed."""
+        return self.manifest.read(self.manifest_path(run, label))
+
+    def results(self, run: Folder) -> dict[str, M]:
+        """Return the manifests of the committed tasks, by label."""
+        if self.name not in run.manifests:
+            self.load_manifests(run, run.committed(self.name))
+        manifests = run.manifests[self.name]
+        return {label: manifests[task.name] for label, task in self.planned(run).items() if task.name in manifests}
+
+    def all_results(self, run: Folder) -> dict[str, M]:
+        """Return the manifest of every task. One that has disappeared is an error."""
+        results = self.results(run)
+        for label in self.planned(run).keys() - results.keys():
+            raise MissingFile(self.manifest_path(run, label))
+        return results
+
+    def is_complete(self, run: Folder) -> bool:
+        return 0 < len(self.planned(run)) == len(self.results(run))
+
+    def load_manifests(self, run: Folder, tasks: set[str], *, afresh: bool = False) -> set[str]:
+        """Keep the whole manifests of these tasks on the folder, and return the names that the summary has."""
+        summary_type: type[Summary[M]] = Summary[self.manifest]  # type: ignore[name-defined]
+        summary = summary_type.read_if_whole(run.stage_file(self.name, "summary")) if tasks and not afresh else None
+        known: dict[str, M | None] = dict(summary.manifests) if summary else {}
+        summarised, unread = set(known), sorted(tasks - known.keys())
+        read = files.in_threads(lambda task: self.manifest.read_if_whole(run.manifest(self.name, task)), unread)
+        known.update(zip(unread, read, strict=True))
+        run.manifests[self.name] = {task: known[task] for task in sorted(tasks) if known[task]}
+        return summarised
+
+    def is_paid(self, file: StoredFile) -> bool:
+        return any(Path(file.path).match(pattern) for pattern in self.paid)
 
 
-def lazy(function: str) -> Callable[[RunFolder], AbstractContextManager[Worker]]:
-    """A worker, as in `release.tally:tally_shard`, that is imported when a task needs it."""
-    return lambda _: nullcontext(resolve_name(f"kletter_hpc.{function}"))
+def for_each_task(function: str) -> Callable[[Any], AbstractContextManager[Worker]]:
+    """Return a worker that calls a function such as `stages.release.tally:tally_shard` with the folder and attempt.
+
+    The function is imported when a task needs it, so that `status` loads no heavy library.
+    """
+    return lambda run: nullcontext(partial(imported(function), run))
 
 
-def planned(plan: Mapping[str, T], attempt: Attempt) -> T:
-    if attempt.task not in plan:
-        raise PermanentError("its settings or its shards have changed since it was queued; run or submit again")
-    return plan[attempt.task]
+def imported(function: str) -> Callable[..., Any]:
+    """Return a function that imports the named one when it is called."""
+    return lambda *arguments: resolve_name(f"kletter_hpc.{function}")(*arguments)

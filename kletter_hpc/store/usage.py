@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
 _SLOW = 0.8
@@ -44,10 +44,10 @@ class Snapshot(Record):
     attempts: list[AttemptUsage]
 
 
-def read_snapshot(run: RunFolder) -> list[AttemptUsage]:
-    """What a redo has cost includes its parent."""
-    own = Snapshot.read(run.usage_path).attempts if run.usage_path.exists() else []
-    return [*read_snapshot(run.parent), *own] if run.settings.kind == "redo" else own
+def read_snapshot(run: Folder) -> list[AttemptUsage]:
+    """Return the attempts in usage.json. What a redo has cost includes the runs that it improves."""
+    paths = [folder.usage_path for folder in (*reversed(run.ancestors), run)]
+    return [usage for path in paths if path.exists() for usage in Snapshot.read(path).attempts]
 
 
 class Totals(BaseModel):

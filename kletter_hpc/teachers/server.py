@@ -5,54 +5,13 @@ It reads a JSON list of [source, translation] per line, writes a list of scores,
 
 import json
 import os
+import runpy
 import signal
 import sys
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-Scorer = Callable[[list[list[str]]], list[float]]
 
 
-def load_comet(checkpoint: Path, encoder: str, device: str) -> Scorer:
-    import comet
-    import yaml
-
-    # The checkpoint names its encoder by a Hub name, which an offline node cannot look up.
-    settings = yaml.safe_load((checkpoint.parents[1] / "hparams.yaml").read_text()) | {"pretrained_model": encoder}
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "hparams.yaml").write_text(yaml.safe_dump(settings))
-        link = Path(folder) / "checkpoints" / "model.ckpt"
-        link.parent.mkdir()
-        link.symlink_to(checkpoint)
-        model = comet.load_from_checkpoint(str(link), reload_hparams=True, local_files_only=True)
-    if model.requires_references():
-        sys.exit("this COMET model needs reference translations; take a reference-free one such as COMETKiwi")
-    model.to(device).eval()
-
-    def score(pairs: list[list[str]]) -> list[float]:
-        # Without Lightning's Trainer, which swallows SIGTERM and misreads SLURM's variables.
-        batch = model.prepare_for_inference([{"src": source, "mt": target} for source, target in pairs])
-        return model.predict_step(model.transfer_batch_to_device(batch, model.device, 0)).scores.tolist()
-
-    return score
-
-
-def load_similarity(folder: Path, _: str, device: str) -> Scorer:
-    from transformers import AutoModel, AutoTokenizer
-
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).to(device).eval()
-
-    def embed(texts: list[str]) -> Any:
-        batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(device)
-        total = (model(**batch).last_hidden_state * batch["attention_mask"].unsqueeze(-1)).sum(1)
-        return total / total.norm(dim=1, keepdim=True)
-
-    return lambda pairs: (embed([pair[0] for pair in pairs]) * embed([pair[1] for pair in pairs])).sum(1).tolist()
-
-
-def serve(kind: str, model: str, encoder: str, number: str, batch_size: str) -> None:
+def serve(module: str, model: str, encoder: str, number: str, batch_size: str) -> None:
     for each in (signal.SIGTERM, signal.SIGUSR2, signal.SIGINT):
         signal.signal(each, signal.SIG_IGN)  # the task decides when to stop
     answers = os.fdopen(os.dup(1), "w", buffering=1)
@@ -61,7 +20,7 @@ def serve(kind: str, model: str, encoder: str, number: str, batch_size: str) -> 
 
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     print(gpus, file=answers)
-    load = load_comet if kind == "comet" else load_similarity
+    load = runpy.run_path(module)["load"]
     score, size = load(Path(model), encoder, f"cuda:{int(number) % gpus}" if gpus else "cpu"), int(batch_size)
     print(json.dumps("ready"), file=answers)
     for pairs in map(json.loads, sys.stdin):

@@ -7,18 +7,21 @@ from hypothesis import strategies as st
 
 import kletter_hpc
 from kletter_hpc import KletterError
+from kletter_hpc.api.drive import read_run
 from kletter_hpc.config.load import load_any
 from kletter_hpc.experiments.ablate.data import Sequences, training_data, validation_data
-from kletter_hpc.experiments.ablate.records import Training, training_tasks
-from kletter_hpc.experiments.ablate.resolve import resolve_experiment
+from kletter_hpc.experiments.ablate.records import Training
+from kletter_hpc.experiments.ablate.resolve import resolve_ablation
 from kletter_hpc.experiments.ablate.results import compare
+from kletter_hpc.experiments.ablate.stages import TRAIN
 from kletter_hpc.experiments.ablate.statistics import estimate
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.runner.graph import load_plans
+from kletter_hpc.runner.kinds import folder_of
 from kletter_hpc.text.megatron import TokenWriter
 from kletter_hpc.text.tokens import load_tokenizer
 from tests.ablation.experiment import Ablation
 from tests.doubles.text import documents, english
-from tests.support import jsonl
+from tests.support import jsonl, opened
 
 
 def texts_of(sequences, tokenizer):
@@ -53,7 +56,7 @@ def test_an_outside_corpus_is_sampled_from_end_to_end_apart_from_its_validation_
     (own.folder / "sorted.jsonl").write_bytes(jsonl([*rows, b"a bad row"]))
     own.set(arms={"a": {"paths": ["sorted.jsonl"]}}, train={"tokens": 60_000})
     kletter_hpc.ablate(own.config, until="tokenize")
-    run, tokenizer = RunFolder(own.out), load_tokenizer(own.folder / "model")
+    run, tokenizer = opened(own.out), load_tokenizer(own.folder / "model")
     trained, held_out = (
         texts_of(s, tokenizer) for s in (training_data(run, Training("a", 1)), validation_data(run, "a"))
     )
@@ -70,15 +73,19 @@ def test_a_split_is_read_from_its_token_files_if_they_fit(own, project):
     own.set(arms={"a": {"run": str(project.out), "split": "unfiltered"}}, train={"tokens": 20_000})
     kletter_hpc.ablate(own.config, until="tokenize")
     project.set(select={"seed": 1}).run(until="select")
-    run = RunFolder(own.out)
+    run = opened(own.out)
     assert set(texts_of(training_data(run, Training("a", 1)), load_tokenizer(own.folder / "model"))) < set(
         project.texts()
     )
 
-    tasks = training_tasks(RunFolder.of(resolve_experiment(load_any(own.config))), "train")
+    def trainings():
+        folder = load_plans(folder_of(resolve_ablation(load_any(own.config), read_run)))
+        return {task.name for task in TRAIN.planned(folder).values()}
+
+    tasks = trainings()
     arms = {"b": {"paths": ["german.jsonl"]}, "c": {"paths": ["shuffled.jsonl"], "branch_from": "b"}}
     own.set(arms=arms, train={"seeds": [1, 2], "nodes": 2, "branch_step": 5, "validation_tokens": 999})
-    assert tasks.keys() < training_tasks(RunFolder.of(resolve_experiment(load_any(own.config))), "train").keys()
+    assert tasks < trainings()
 
     other = {"tokenizer": project.settings["engine"]["tokenizer"]}
     for tables, message in (

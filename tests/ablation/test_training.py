@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kletter_hpc.config.ablate import GERMAN_TASKS
-from kletter_hpc.experiments.ablate.records import CORE
+from kletter_hpc.stages.release.results import CORE
 from tests.ablation.experiment import Ablation
 from tests.doubles.text import documents
 from tests.support import jsonl, read_zst, require_extra, shared

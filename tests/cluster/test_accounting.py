@@ -8,10 +8,10 @@ from datetime import datetime
 import pytest
 
 from kletter_hpc.cluster.survey import gives_up
-from kletter_hpc.engines.node import isolate_engine
-from kletter_hpc.stages.translate.caches import share_caches
+from kletter_hpc.engines.vllm import VllmConfig
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.engine import share_caches
 from kletter_hpc.store.attempts import Attempt, Heartbeat, Place
-from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.usage import AttemptUsage, add_up
 from tests.doubles.text import documents
 from tests.support import Project, require_extra, wait_until
@@ -41,10 +41,10 @@ def test_only_fruitless_attempts_that_were_not_preempted_count():
     def beats(*each):
         return [Heartbeat(stage="", task="", attempt="", place=Place(job="1"), **fields) for fields in each]
 
-    failed, preempted, timed_out, worked = {}, {"signals": ["SIGTERM"]}, {"signals": ["SIGUSR2"]}, {"new_units": 5}
+    failed, preempted, timed_out, worked = {}, {"signals": ["SIGTERM"]}, {"signals": ["SIGUSR2"]}, {"progressed": True}
     assert gives_up(["1"], beats(failed, timed_out, failed))
     assert not gives_up(["1"], beats(failed, failed, worked, failed, failed, *[preempted] * 9))
-    assert gives_up(["1"], beats(worked | {"hopeless": True}))
+    assert gives_up(["1"], beats(worked | {"permanent": True}))
 
 
 def test_engines_on_one_node_get_their_own_ports_and_caches(tmp_path, tokenizer_folder, monkeypatch):
@@ -58,7 +58,7 @@ def test_engines_on_one_node_get_their_own_ports_and_caches(tmp_path, tokenizer_
         monkeypatch.setattr("tempfile.tempdir", str(tmp_path / node))
         monkeypatch.setattr(os, "environ", {})
         own = Attempt(RunFolder(project.out), "translate", "0", Place(), threading.Event())
-        share_caches(own, isolate_engine(own.run.frozen, first_gpu))
+        share_caches(own, VllmConfig(kind="vllm", model="test", args=own.run.config.engine.args).isolate(first_gpu))
         return own, os.environ
 
     (task, first), (_, second) = environment("n1", 0), environment("n1", 4)

@@ -7,10 +7,9 @@ import time
 import pytest
 
 import kletter_hpc
-from kletter_hpc.stages.quality.records import read_pilot
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.quality.stages import read_pilot
 from tests.cluster.harness import in_parallel
-from tests.support import wait_until
+from tests.support import opened, wait_until
 
 
 def translate_rows(cluster, project):
@@ -138,7 +137,7 @@ def test_real_comet_scores_the_pilot_in_its_own_environment(tiny_comet, cluster,
     project.set(quality={"model": tiny_comet["model"]}).gate.set()
     done = project.cli("submit", "--until", "pilot", "--wait")
     assert done.returncode == 0, done.stderr
-    scores = [each.score for each in read_pilot(RunFolder(project.out))]
+    scores = [each.score for each in read_pilot(opened(project.out))]
     assert len(scores) == 120 and len(set(scores)) > 100
     assert kletter_hpc.usage(project.config).by["stage"]["pilot"].gpu_hours > 0
 

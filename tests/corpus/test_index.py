@@ -1,7 +1,7 @@
 import pytest
 
 from kletter_hpc.stages.prepare.shards import read_index
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.run import RunFolder
 from tests.doubles.text import documents, english
 
 

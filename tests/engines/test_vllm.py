@@ -64,7 +64,8 @@ from kletter_hpc.resources import TEMPLATES
 from kletter_hpc.stages.translate.prompt import Context, Prompt
 
 async def main():
-    engine = start_engine(resolve(load_config(sys.argv[1])))
+    settings = resolve(load_config(sys.argv[1]))
+    engine = start_engine(settings.config.engine, settings.engine_setup)
     try:
         await engine.generate(Request("", [Message("user", "too long " * 400)], 8, 0))
     except RequestError as error:

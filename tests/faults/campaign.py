@@ -28,7 +28,7 @@ from pathlib import Path
 import kletter_hpc
 from kletter_hpc import KletterError
 from kletter_hpc.common import hub
-from kletter_hpc.runner.tasks import Goal
+from kletter_hpc.runner.goal import Goal
 from kletter_hpc.stages.quality.scan import Scan
 from kletter_hpc.text.langid import load_identifier
 from kletter_hpc.text.languages import language
@@ -72,9 +72,9 @@ def make_project(folder, port, seed):
     teacher.install(project).set(quality={"features": "paper"})  # the quickest to train
     # Loaded once, since every attempt is a fork of this process.
     load_tokenizer(tokenizer).end_of_text(None), load_identifier(None), language("de"), language("en"), Scan(["a"])
-    for module in ("experiments", "quality.score", "quality.train", "release.report", "release.export"):
-        import_module(f"kletter_hpc.{module}")
-    import_module("catboost")
+    for module in ("quality.score", "quality.proxy_task", "release.report", "release.export", "translate.worker"):
+        import_module(f"kletter_hpc.stages.{module}")
+    import_module("catboost"), import_module("kletter_hpc.api.experiments")
     return project
 
 

@@ -5,12 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from kletter_hpc import KletterError
-from kletter_hpc.stages.quality.records import read_pilot
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.quality.stages import read_pilot
+from tests.support import opened
 
 
 def pilot(project):
-    return sorted(read_pilot(RunFolder(project.out)), key=lambda each: each.row)
+    return sorted(read_pilot(opened(project.out)), key=lambda each: each.row)
 
 
 def scored_windows(project):

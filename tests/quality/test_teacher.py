@@ -13,7 +13,7 @@ from tests.support import COMET_PYTHON, ROOT, read_zst, require_extra, shared
 
 def teacher(project, quality):
     project.set(quality=quality).write(documents(1))
-    return closing(Teacher(resolve(load_config(project.config))))
+    return closing(Teacher(resolve(load_config(project.config)).teacher_setup))
 
 
 def test_comet_gives_its_own_scores_and_sees_the_end_of_a_long_document(project, tiny_comet, tmp_path):

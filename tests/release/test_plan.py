@@ -4,13 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kletter_hpc.config.release import SelectConfig, SplitConfig
-from kletter_hpc.stages.release.plan import make_plan, members
-from kletter_hpc.stages.release.tally import TALLY
+from kletter_hpc.stages.release.held_out import choose_validation
+from kletter_hpc.stages.release.plan import add_split, members
+from kletter_hpc.stages.release.records import HeldOut, Plan
+from kletter_hpc.stages.release.tally import TALLY_ROW
 
 
 def corpus(seed, size=20_000, clusters=6):
     rng = np.random.default_rng(seed)
-    tally = np.zeros(size, TALLY)
+    tally = np.zeros(size, TALLY_ROW)
     tally["cluster"] = np.minimum(rng.geometric(0.4, size) - 1, clusters - 1)
     tally["tokens"], tally["score"] = rng.lognormal(6, 1.2, size) + 1, rng.random(size).round(6)
     hashes = rng.integers(0, 2**64, (3, size), np.uint64)
@@ -20,7 +22,15 @@ def corpus(seed, size=20_000, clusters=6):
 
 
 def plan_of(tally, source, shards=1, **split):
-    return make_plan(lambda: iter(np.array_split(tally, shards)), source, SelectConfig(), {"a": SplitConfig(**split)})
+    def tallies():
+        return iter(np.array_split(tally, shards))
+
+    keys, held_out = choose_validation(tallies, None, HeldOut(sources=set(), texts=set()))
+    sources = sorted(held_out.sources)
+    plan = Plan(attempt="", source_tokens=source, validation_keys=keys, validation_sources=sources, splits={})
+    for name, config in {"a": SplitConfig(**split), "validation": SplitConfig()}.items():
+        add_split(plan, tallies, SelectConfig(), name, config)
+    return plan
 
 
 @settings(max_examples=25)

@@ -88,6 +88,6 @@ def test_a_mistake_can_be_mended_until_something_is_translated(project, endpoint
 
 def test_a_newer_format_is_refused(begun):
     frozen = begun.out / "run.json"
-    frozen.write_bytes(frozen.read_bytes().replace(b'"format":1', b'"format":2', 1))
+    frozen.write_bytes(frozen.read_bytes().replace(b'"format":2', b'"format":3', 1))
     with pytest.raises(KletterError, match="newer than this kletter-hpc"):
         begun.status()

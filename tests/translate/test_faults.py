@@ -7,11 +7,11 @@ import resource
 import threading
 import time
 from collections import Counter
+from itertools import count
 
 import pytest
 
 from kletter_hpc import KletterError
-from kletter_hpc.stages.translate import rejects
 from kletter_hpc.store import files
 from tests.doubles.endpoint import slow
 from tests.doubles.text import documents, german
@@ -132,14 +132,14 @@ def test_a_flaky_endpoint_rejects_nothing(project, endpoint):
     assert project.texts() == RIGHT
 
 
-def test_a_model_that_passes_only_the_probe_is_stopped_early(project, endpoint, monkeypatch):
-    monkeypatch.setattr(rejects, "_RECENT", 20)
+def test_a_model_that_passes_only_the_probe_is_stopped_early(project, endpoint):
     endpoint.behaviour = lambda call: None if call.is_probe else ""
-    project.write(DOCS)
+    project.write(documents(2000))
     with pytest.raises(KletterError, match="documents failed, mostly as empty"):
         project.run()
-    assert len(endpoint.document_calls) < 4 * len(DOCS)
-    assert_a_rerun_completes(project.set(engine={"model": "a better one"}), endpoint)
+    assert len(endpoint.document_calls) < 1000
+    endpoint.behaviour = lambda call: None
+    assert project.set(engine={"model": "a better one"}).run().documents.translated == 2000
 
 
 def test_an_engine_that_aborts_all_but_the_probe_rejects_nothing(project, endpoint):
@@ -187,23 +187,32 @@ def test_an_output_that_cannot_be_written_stops_the_task(project, endpoint):
     assert len(endpoint.document_calls) == len(DOCS)
 
 
-@pytest.mark.parametrize("step", range(1, 13))
-def test_no_space_at_any_step_of_a_commit(project, endpoint, monkeypatch, step):
-    project.write(DOCS)
-    project.run(until="index")
-    sync, calls = files.sync, []
+def test_no_space_at_any_step_of_a_commit(make_project, endpoint, monkeypatch):
+    sync, failed_at = files.sync, []
 
-    def failing(path):
-        calls.append(path)
-        if len(calls) >= step:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        sync(path)
+    def fails_from(step, calls):
+        def failing(path):
+            calls.append(path)
+            if len(calls) >= step:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            sync(path)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(files, "sync", failing)
-        try:
-            project.run()
-        except KletterError as error:
-            assert "No space left on device" in str(error)
-    assert project.texts() in ([], RIGHT)
-    assert_a_rerun_completes(project, endpoint)
+        return failing
+
+    for step in count(1):
+        project, calls = make_project(f"step {step}"), []
+        project.write(DOCS)
+        project.run(until="index")
+        with monkeypatch.context() as patch:
+            patch.setattr(files, "sync", fails_from(step, calls))
+            try:
+                project.run()
+                break
+            except (KletterError, OSError) as error:
+                assert "No space left on device" in str(error)
+        failed_at.append(calls[step - 1].name)
+        assert project.texts() in ([], RIGHT)
+        assert_a_rerun_completes(project, endpoint)
+    assert len(calls) == step - 1 and project.texts() == RIGHT
+    assert {"translated.zst", "translated"} <= set(failed_at)
+    assert any(name.startswith(".000000.json") for name in failed_at)  # This is the draft of the manifest.

@@ -1,7 +1,6 @@
 import asyncio
+import contextlib
 import json
-import os
-import signal
 
 import psutil
 import pytest
@@ -9,9 +8,9 @@ import pytest
 import kletter_hpc
 from kletter_hpc import KletterError, load_config
 from kletter_hpc.common.resources import TEMPLATES
-from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.config.variants import Variant
 from kletter_hpc.engines.base import Reply, Request
+from kletter_hpc.engines.openai import OpenAIConfig
 from kletter_hpc.experiments.tune import choose, meter
 from kletter_hpc.experiments.tune.resolve import cost_of, tune_config
 from tests.doubles import teacher
@@ -26,8 +25,9 @@ async def models(call):
     model, words = call.body["model"], german(call.text).split(" ")
     if model == "fatal":
         for process in psutil.Process().children(recursive=True):
-            if "kletter_hpc.experiments.tune.measure" in process.cmdline():
-                os.kill(process.pid, signal.SIGKILL)
+            with contextlib.suppress(psutil.NoSuchProcess):  # It has ended, or an earlier request has killed it.
+                if "kletter_hpc.experiments.tune.measure" in process.cmdline():
+                    process.kill()
     await asyncio.sleep(SECONDS.get(model, 0))
     if model == "shy" and len(call.text) % 5 == 0 and not call.is_probe:
         return 400
@@ -87,7 +87,7 @@ def test_without_a_teacher_only_the_layout_may_change_and_a_new_candidate_runs_a
 
 
 def test_engines_that_need_half_a_node_run_in_pairs(tunable, endpoint, monkeypatch):
-    monkeypatch.setattr(EngineConfig, "gpus", property(lambda own: 4 if own.concurrency == 7 else 8))
+    monkeypatch.setattr(OpenAIConfig, "gpus", property(lambda own: 4 if own.concurrency == 7 else 8))
     tunable.set(tune={"minutes": 0.03, "documents": 5, "candidates": {"half": {"engine": {"concurrency": 7}}}})
     whole, half = kletter_hpc.tune(tunable.config).candidates
     assert (whole.gpus, whole.engines, half.gpus, half.engines) == (8, 1, 8, 2)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.experiments.ablate.gather import own_copy
-from kletter_hpc.experiments.ablate.records import Training, data_task
-from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.experiments.ablate.records import Training
+from kletter_hpc.experiments.ablate.stages import TOKENIZE, tokenized_as
 from kletter_hpc.text.megatron import read_tokens
 
 
@@ -47,22 +47,22 @@ class Sequences:
         return {"input_ids": tokens, "labels": tokens}
 
 
-def training_data(run: RunFolder, training: Training) -> Sequences:
-    config = run.experiment.config
+def training_data(run: AblationFolder, training: Training) -> Sequences:
+    config = run.config
     last, first = (step * config.train.batch_size for step in (config.train.steps, config.first_step(training.arm)))
     sequences = Sequences(_paths(run, training.arm, "train"), config.train.sequence_length, training.seed, last, first)
     assert len(sequences) == last, "an arm with too little is refused"
     return sequences
 
 
-def validation_data(run: RunFolder, arm: str) -> Sequences:
-    train = run.experiment.config.train
+def validation_data(run: AblationFolder, arm: str) -> Sequences:
+    train = run.config.train
     most = max(1, train.validation_tokens // train.sequence_length)
     return Sequences(_paths(run, arm, "validation"), train.sequence_length, 0, most)
 
 
-def _paths(run: RunFolder, arm: str, part: str) -> list[Path]:
-    if not (corpus := run.experiment.corpora[arm]).inputs:
+def _paths(run: AblationFolder, arm: str, part: str) -> list[Path]:
+    if not (corpus := run.settings.corpora[arm]).inputs:
         return [own_copy(run, path) for path in getattr(corpus, part)]
-    paths = (run.path / file.path for file in Manifest.read(run.manifest("tokenize", data_task(run, arm))).files)
+    paths = (file.locate(run) for file in TOKENIZE.result(run, tokenized_as(run, arm)).files)
     return [path for path in paths if path.match(f"{part}-*.bin")]

@@ -4,22 +4,23 @@ import sys
 import time
 
 from kletter_hpc.common.errors import KletterError
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.experiments.ablate.processes import started, visible_gpus
-from kletter_hpc.experiments.ablate.records import Evaluated, evaluate_tasks
+from kletter_hpc.experiments.ablate.records import Evaluated, Training
+from kletter_hpc.experiments.ablate.stages import EVALUATE
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit
-from kletter_hpc.store.stage import planned
 
 
-def evaluate(attempt: Attempt) -> None:
-    run, output, place = attempt.run, attempt.folder / "evaluated.json", attempt.beat.place
-    training = planned(evaluate_tasks(run), attempt)
+def evaluate(run: AblationFolder, attempt: Attempt) -> None:
+    output, place = attempt.folder / "evaluated.json", attempt.beat.place
+    training = Training.of(EVALUATE.label(run, attempt.task))
     attempt.folder.mkdir(parents=True)
     command, log = (
         ["kletter_hpc.experiments.ablate.harness", run.path, *training, output],
         attempt.folder / "lm-eval.log",
     )
-    with log.open("wb") as file, started(command, {}, run.site.folder, file) as process:
+    with log.open("wb") as file, started(command, {}, run.config.folder, file) as process:
         attempt.beat.ready, place.gpus = time.time(), place.gpus or min(visible_gpus(), 1)
         while process.poll() is None:
             attempt.check_stop()

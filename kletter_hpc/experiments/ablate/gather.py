@@ -7,31 +7,31 @@ from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.store import files
-from kletter_hpc.store.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def link_splits(run: RunFolder) -> None:
+def link_splits(run: AblationFolder) -> None:
     """Their run may select again meanwhile, and remove them. Across file systems they are read where they are."""
-    for path in (path for corpus in run.experiment.corpora.values() for path in (*corpus.train, *corpus.validation)):
+    for path in (path for corpus in run.settings.corpora.values() for path in (*corpus.train, *corpus.validation)):
         with contextlib.suppress(OSError, KletterError):
             for suffix in (".idx", ".bin"):
                 files.link(path.with_suffix(suffix), _link_of(run, path).with_suffix(suffix))
 
 
-def own_copy(run: RunFolder, path: Path) -> Path:
+def own_copy(run: AblationFolder, path: Path) -> Path:
     return link if (link := _link_of(run, path)).exists() else path
 
 
-def _link_of(run: RunFolder, path: Path) -> Path:
+def _link_of(run: AblationFolder, path: Path) -> Path:
     return run.path / "splits" / f"{fingerprint(str(path))}.bin"
 
 
-def fetch_tasks(run: RunFolder, python: str, setup: list[str]) -> None:
+def fetch_tasks(run: AblationFolder, python: str, setup: list[str]) -> None:
     """A wrong task name should not wait for the training either. `python` is shell words."""
-    experiment, evaluate = run.experiment, run.experiment.config.evaluate
+    experiment, evaluate = run.settings, run.config.evaluate
     key = fingerprint(evaluate.tasks, evaluate.shots, experiment.tasks_digest, setup)
     if (fetched := run.path / "fetched" / key).exists() or not evaluate.tasks:
         return
@@ -42,7 +42,7 @@ def fetch_tasks(run: RunFolder, python: str, setup: list[str]) -> None:
         script = "\n".join(
             [*lines, "unset HF_HUB_OFFLINE" * bool(lines), f'{python} -m kletter_hpc.experiments.ablate.harness "$0"']
         )
-        done = subprocess.run(["bash", "-c", script, run.path], cwd=run.site.folder, capture_output=True, text=True)
+        done = subprocess.run(["bash", "-c", script, run.path], cwd=run.config.folder, capture_output=True, text=True)
         if not done.returncode:
             files.replace(fetched, b"")
             return

@@ -11,13 +11,14 @@ from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 
 from kletter_hpc.experiments.ablate.data import validation_data
-from kletter_hpc.experiments.ablate.records import Evaluated, Training, read_trained, validation_arms
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.experiments.ablate.folder import AblationFolder
+from kletter_hpc.experiments.ablate.records import Evaluated, Training
+from kletter_hpc.experiments.ablate.stages import read_trained, validation_arms
 
 
-def ask(run: RunFolder, model: Any, limit: int | None = None) -> dict[str, list[float]]:
+def ask(run: AblationFolder, model: Any, limit: int | None = None) -> dict[str, list[float]]:
     """By column, the result of each question. Questions and examples are the same for every model."""
-    config = run.experiment.config
+    config = run.config
     include = config.evaluate.include_path and str(config.path(config.evaluate.include_path))
     names = [task.partition(":")[0] for task in config.evaluate.tasks.values()]
     manager = TaskManager(include_path=include, include_defaults=False)
@@ -42,11 +43,11 @@ def ask(run: RunFolder, model: Any, limit: int | None = None) -> dict[str, list[
     return items
 
 
-def evaluate(run: RunFolder, training: Training) -> Evaluated:
+def evaluate(run: AblationFolder, training: Training) -> Evaluated:
     from lm_eval.models.huggingface import HFLM
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    experiment, device = run.experiment, "cuda" if torch.cuda.is_available() else "cpu"
+    experiment, device = run.settings, "cuda" if torch.cuda.is_available() else "cpu"
     train, folder = experiment.config.train, read_trained(run, training).file(run, "model/config.json").parent
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).to(device).eval()
     losses: dict[str, list[float]] = {}
@@ -67,7 +68,7 @@ def evaluate(run: RunFolder, training: Training) -> Evaluated:
 
 
 def main(run_dir: str, arm: str = "", seed: str = "", output: str = "") -> None:
-    run = RunFolder(Path(run_dir))
+    run = AblationFolder(Path(run_dir))
     if arm:
         Path(output).write_bytes(evaluate(run, Training(arm, int(seed))).encode())
     else:

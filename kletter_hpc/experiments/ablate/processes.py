@@ -10,13 +10,13 @@ from importlib.util import find_spec
 from typing import IO, Any
 
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1", "TQDM_DISABLE": "1"}
 
 
-def check_installed(_run: RunFolder, _thorough: bool) -> list[str]:
+def check_installed(_run: AblationFolder, _thorough: bool) -> list[str]:
     if missing := [module for module in ("torch", "accelerate", "lm_eval") if not find_spec(module)]:
         raise KletterError(f"{sys.executable} lacks {missing[0]}: install kletter-hpc with the extra 'ablate'")
     return []

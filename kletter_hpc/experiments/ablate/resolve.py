@@ -1,6 +1,7 @@
 """The settings of an ablation. An arm that could not be compared fairly is refused before any work."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -11,17 +12,17 @@ from kletter_hpc.common.hub import Model
 from kletter_hpc.config.ablate import AblationConfig, ArmConfig
 from kletter_hpc.config.release import VALIDATION
 from kletter_hpc.config.schema import InputConfig
+from kletter_hpc.experiments.ablate.folder import AblationFolder, AblationSettings, Corpus
 from kletter_hpc.inputs.discover import discover
 from kletter_hpc.inputs.preview import preview
-from kletter_hpc.stages.release.records import output_files, read_plan, select_tasks, splits_written
-from kletter_hpc.stages.run import Corpus, Experiment
-from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.release.stages import SELECT, read_plan, splits_written
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 
-def resolve_experiment(config: AblationConfig) -> Experiment:
-    pinned, model = RunFolder(config.run_dir).pinned_models("ablate"), config.model
+def resolve_ablation(config: AblationConfig, read_run: Callable[[Path], RunFolder]) -> AblationSettings:
+    """Return the settings of an ablation. `read_run` opens a run folder with its plans, for the splits in it."""
+    pinned, model = AblationFolder(config.run_dir).pinned_models("ablate"), config.model
     tokenizer = hub.resolve(model.tokenizer or model.name, config.folder, pinned=pinned.get("model.tokenizer"))
     architecture = hub.resolve_file(f"{model.name}/config.json", config.folder, pinned.get("model.name"))
     found = {"model.name": architecture, "model.tokenizer": tokenizer}
@@ -45,10 +46,10 @@ def resolve_experiment(config: AblationConfig) -> Experiment:
                 samples = [hub.sample_digest([root / file.name]) for file in inputs]
                 corpora[name] = Corpus(digest=fingerprint(samples, arm.text_field), root=root, inputs=inputs)
             else:
-                corpora[name] = _split(config, name, tokenizer, end_token)
+                corpora[name] = _split(config, name, read_run(config.path(arm.run or "")), tokenizer, end_token)
         except KletterError as error:
             raise KletterError(f"arms.{name}: {str(error).removeprefix('input.')}") from None
-    return Experiment(
+    return AblationSettings(
         config=config, models=found, end_token=end_token, corpora=corpora, tasks_digest=_tasks_digest(config)
     )
 
@@ -64,14 +65,13 @@ def too_little(tokens: int, needed: int) -> str:
     )
 
 
-def _split(config: AblationConfig, name: str, tokenizer: Model, end_token: int) -> Corpus:
+def _split(config: AblationConfig, name: str, run: RunFolder, tokenizer: Model, end_token: int) -> Corpus:
     arm = config.arms[name]
-    run = RunFolder(config.path(arm.run or ""))
     if not run.exists or not (select := run.config.select) or not splits_written(run) or not (plan := read_plan(run)):
         raise KletterError(f"{run.path} is no run folder with finished splits")
     if arm.split not in plan.splits or arm.split == VALIDATION:
         raise KletterError(f"its run has the splits {', '.join(sorted(plan.splits.keys() - {VALIDATION}))}")
-    same_tokens = run.frozen.models["select.tokenizer"].digest == tokenizer.digest
+    same_tokens = run.settings.models["select.tokenizer"].digest == tokenizer.digest
     if "megatron" not in select.formats or not same_tokens:
         raise KletterError(
             f"its run has no Megatron files in the tokenizer {tokenizer.name}. Set select.tokenizer and select.formats "
@@ -87,8 +87,7 @@ def _split(config: AblationConfig, name: str, tokenizer: Model, end_token: int) 
 
     def token_files(wanted: str | None) -> dict[Path, str]:
         """Under their attempts' names, which a later selection removes and never reuses."""
-        tasks = (task for task, place in select_tasks(run).items() if output_files(plan)[place][0] == wanted)
-        stored = (file for task in tasks for file in Manifest.read(run.manifest("select", task)).files)
+        stored = (file for manifest in SELECT.results(run).values() for file in manifest.files)
         return {
             run.path / f.path: f.sha256
             for f in stored

@@ -1,6 +1,7 @@
 """The results stage: the paper's table, and every difference between two arms with its interval."""
 
 from collections import defaultdict
+from importlib.metadata import version
 from itertools import combinations
 from typing import Literal
 
@@ -8,25 +9,16 @@ import numpy as np
 
 from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.common.estimate import Estimate
-from kletter_hpc.experiments.ablate.records import (
-    CORE,
-    ArmResult,
-    Curve,
-    Difference,
-    Evaluated,
-    Results,
-    Training,
-    evaluate_tasks,
-    read_trained,
-    results_task,
-    training_task,
-)
+from kletter_hpc.experiments.ablate.folder import AblationFolder
+from kletter_hpc.experiments.ablate.records import Evaluated, Training
+from kletter_hpc.experiments.ablate.stages import EVALUATE, RESULTS, read_trained, training_stage
 from kletter_hpc.experiments.ablate.statistics import Table, estimate
+from kletter_hpc.stages.release.ablation import ablation_section
+from kletter_hpc.stages.release.render import render
+from kletter_hpc.stages.release.results import CORE, ArmResult, Curve, Difference, Results
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.commit import commit
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import planned
+from kletter_hpc.store.commit import Manifest, commit
 from kletter_hpc.store.usage import describe_source, read_snapshot
 
 _LOSS = "loss on "
@@ -35,12 +27,11 @@ Measures = dict[str, list[Table]]
 """By name, the tables whose means it averages."""
 
 
-def write_results(attempt: Attempt) -> None:
-    run, config = attempt.run, attempt.run.experiment.config
-    planned({results_task(run): None}, attempt)
+def write_results(run: AblationFolder, attempt: Attempt) -> None:
+    config = run.config
     evaluated: dict[str, list[Evaluated]] = defaultdict(list)
-    for task, training in evaluate_tasks(run).items():
-        evaluated[training.arm].append(Evaluated.read(run.manifest("evaluate", task)))
+    for label in EVALUATE.planned(run):
+        evaluated[Training.of(label).arm].append(Evaluated.read(EVALUATE.manifest_path(run, label)))
     columns = list(config.evaluate.tasks)
     sizes = {tuple(len(each.items[column]) for column in columns) for own in evaluated.values() for each in own}
     if len(sizes) > 1:
@@ -63,6 +54,13 @@ def write_results(attempt: Attempt) -> None:
     )
     files.replace(run.path / "results.json", results.model_dump_json(indent=1).encode())
     commit(attempt, results)
+
+
+def write_page(run: AblationFolder, attempt: Attempt) -> None:
+    section = ablation_section(RESULTS.result(run))
+    page = render("ablation.html", {"title": run.path.name, "version": version("kletter-hpc"), "ablation": section})
+    files.replace(run.path / "report" / "index.html", page.encode())
+    commit(attempt, Manifest(attempt=attempt.id))
 
 
 def _measures(columns: list[str], seeds: list[Evaluated]) -> Measures:
@@ -90,13 +88,13 @@ def _verdict(
     return "better" if (found.value < 0) == lower_is_better else "worse"
 
 
-def _arm(run: RunFolder, arm: str, measures: Measures) -> ArmResult:
-    config = run.experiment.config
+def _arm(run: AblationFolder, arm: str, measures: Measures) -> ArmResult:
+    config = run.config
     trainings = [Training(arm, seed) for seed in config.train.seeds]
-    trained, tasks = (
-        [read_trained(run, each) for each in trainings],
-        tuple(training_task(run, each) for each in trainings),
-    )
+    trained = [read_trained(run, each) for each in trainings]
+    tasks = {
+        stage.planned(run)[each.label].name for stage in (training_stage(run, arm), EVALUATE) for each in trainings
+    }
     means = {name: np.mean([table.mean(1) for table in tables], 0) for name, tables in measures.items()}
     return ArmResult(
         branch_from=config.arms[arm].branch_from,
@@ -105,7 +103,7 @@ def _arm(run: RunFolder, arm: str, measures: Measures) -> ArmResult:
         by_seed={seed: {name: own[i] for name, own in means.items()} for i, seed in enumerate(config.train.seeds)},
         training_loss=_mean_curve([each.training_loss for each in trained]),
         validation_loss=_mean_curve([each.validation_loss for each in trained]),
-        gpu_hours=sum(usage.gpu_hours for usage in read_snapshot(run) if usage.task.startswith(tasks)),
+        gpu_hours=sum(usage.gpu_hours for usage in read_snapshot(run) if usage.task in tasks),
     )
 
 

@@ -11,15 +11,14 @@ from kletter_hpc.common import hub
 from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.common.hashing import hash64
 from kletter_hpc.common.parallel import batched, cores, forked_pool, ordered_map
-from kletter_hpc.experiments.ablate.records import tokenize_tasks
+from kletter_hpc.experiments.ablate.folder import AblationFolder, AblationSettings
 from kletter_hpc.experiments.ablate.resolve import input_config, too_little
+from kletter_hpc.experiments.ablate.stages import TOKENIZE
 from kletter_hpc.inputs.files import read_rows
 from kletter_hpc.inputs.readers import FileReader
 from kletter_hpc.inputs.rows import Row
-from kletter_hpc.stages.run import Experiment
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit, seal
-from kletter_hpc.store.stage import planned
 from kletter_hpc.text.megatron import TokenWriter
 from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
@@ -31,8 +30,8 @@ _LEAST_FILES = 16
 _MARGIN = 1.1
 
 
-def tokenize(attempt: Attempt) -> None:
-    experiment, arm = attempt.run.experiment, planned(tokenize_tasks(attempt.run), attempt)
+def tokenize(run: AblationFolder, attempt: Attempt) -> None:
+    experiment, arm = run.settings, TOKENIZE.label(run, attempt.task)
     train, needed = experiment.config.train, experiment.config.tokens_needed(arm)
     names = [file.name for file in experiment.corpora[arm].inputs]
     random.Random(0).shuffle(names)
@@ -58,11 +57,11 @@ def tokenize(attempt: Attempt) -> None:
     if totals[1] < train.sequence_length:
         raise PermanentError(f"arms.{arm}: the {_HELD_OUT:.0%} of its texts that are held out do not fill one sequence")
     log.info("%s: %s tokens to train on and %s to validate", arm, *(f"{total:,}" for total in totals))
-    stored = [seal(attempt.run, path) for path in sorted(attempt.folder.iterdir())]
+    stored = [seal(run, path) for path in sorted(attempt.folder.iterdir())]
     commit(attempt, Manifest(attempt=attempt.id, files=stored))
 
 
-def _rows(experiment: Experiment, arm: str, name: str) -> Iterator[Row]:
+def _rows(experiment: AblationSettings, arm: str, name: str) -> Iterator[Row]:
     config, path = input_config(experiment.config.arms[arm]), experiment.corpora[arm].root / name
 
     def detokenizer() -> Tokenizer:
@@ -77,7 +76,7 @@ def _rows(experiment: Experiment, arm: str, name: str) -> Iterator[Row]:
         log.warning("%s: %d rows without usable text are left out", path, bad)
 
 
-def _estimate(experiment: Experiment, arm: str, name: str) -> float:
+def _estimate(experiment: AblationSettings, arm: str, name: str) -> float:
     tokenizer = load_tokenizer(experiment.models["model.tokenizer"].path)
     characters = counted = tokens = 0
     for row in _rows(experiment, arm, name):
@@ -88,7 +87,7 @@ def _estimate(experiment: Experiment, arm: str, name: str) -> float:
 
 
 def _write(
-    experiment: Experiment, arm: str, folder: Path, low: float, high: float, validation: float, name: str
+    experiment: AblationSettings, arm: str, folder: Path, low: float, high: float, validation: float, name: str
 ) -> list[int]:
     """The documents whose draw lies between `low` and `high`. Returns the tokens for training and validation."""
     tokenizer, stem = load_tokenizer(experiment.models["model.tokenizer"].path), f"{hash64(name, low):016x}"

@@ -15,13 +15,13 @@ from pydantic import BaseModel
 from kletter_hpc.common.errors import KletterError, PermanentError
 from kletter_hpc.common.parallel import cores
 from kletter_hpc.experiments.ablate.checkpoints import whole_checkpoints
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.experiments.ablate.processes import started, visible_gpus
-from kletter_hpc.experiments.ablate.records import Trained, Training, read_trained, training_tasks
+from kletter_hpc.experiments.ablate.records import Trained, Training
+from kletter_hpc.experiments.ablate.stages import ANNEAL, TRAIN, read_trained
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt, Place, read_heartbeats
 from kletter_hpc.store.commit import StoredFile, commit, seal
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import planned
 
 _WEIGHTS = ("config.json", "*.safetensors", "*.safetensors.index.json")
 # A heartbeat can look old for a minute or so through a network file system's caches.
@@ -38,15 +38,15 @@ class Launch(BaseModel):
     port: int
 
 
-def train(attempt: Attempt) -> None:
-    run, beat = attempt.run, attempt.beat
-    training, config = planned(training_tasks(run, attempt.stage), attempt), run.experiment.config
+def train(run: AblationFolder, attempt: Attempt) -> None:
+    stage = next(stage for stage in (TRAIN, ANNEAL) if stage.name == attempt.stage)
+    training, config, beat = Training.of(stage.label(run, attempt.task)), run.config, attempt.beat
     saved, steps = whole_checkpoints(attempt.folder.parent), config.train.steps
     first = max(saved, default=config.first_step(training.arm))
     beat.units, beat.units_done = steps, first
     attempt.folder.mkdir(parents=True)
     if first < steps:
-        _run_trainer(attempt, training, saved.get(first) or _branch_point(run, training), first)
+        _run_trainer(run, attempt, training, saved.get(first) or _branch_point(run, training), first)
         saved = whole_checkpoints(attempt.folder.parent)
 
     stored = _keep(attempt, [path for pattern in _WEIGHTS for path in saved[steps].glob(pattern)], "model")
@@ -70,8 +70,8 @@ def train(attempt: Attempt) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _branch_point(run: RunFolder, training: Training) -> Path | None:
-    parent = run.experiment.config.arms[training.arm].branch_from
+def _branch_point(run: AblationFolder, training: Training) -> Path | None:
+    parent = run.config.arms[training.arm].branch_from
     return (
         read_trained(run, Training(parent, training.seed)).file(run, "branch/optimizer.pt").parent if parent else None
     )
@@ -83,7 +83,7 @@ def _keep(attempt: Attempt, paths: list[Path], name: str) -> list[StoredFile]:
     return [seal(attempt.run, attempt.folder / name / path.name) for path in paths]
 
 
-def _run_trainer(attempt: Attempt, training: Training, start: Path | None, first: int) -> None:
+def _run_trainer(run: AblationFolder, attempt: Attempt, training: Training, start: Path | None, first: int) -> None:
     beat, folder = attempt.beat, attempt.folder
     gpus = visible_gpus()
     if beat.place.gpus and not gpus and Path("/dev/nvidiactl").exists():
@@ -97,12 +97,13 @@ def _run_trainer(attempt: Attempt, training: Training, start: Path | None, first
         port=_free_port(),
     )
     files.replace(folder / "launch.json", launch.model_dump_json().encode())
-    with _torchrun(attempt.run, launch, 0) as process:
+    with _torchrun(run, launch, 0) as process:
         beat.ready = last_saved = time.time()
         while True:
             ended = process.poll() is not None or (folder / "failed").exists()
             if (step := max(whole_checkpoints(folder.parent), default=first)) > beat.units_done:
                 beat.units_done, beat.new_units, last_saved = step, step - first, time.time()
+                beat.progressed = True
             beat.unsaved_seconds = time.time() - last_saved
             if ended:
                 break
@@ -116,13 +117,13 @@ def _run_trainer(attempt: Attempt, training: Training, start: Path | None, first
         raise KletterError(f"the training failed after step {beat.units_done}; its own error is further up")
 
 
-def assist(stage: str, run: RunFolder, task: str, place: Place, rank: int) -> None:
+def assist(stage: str, run: AblationFolder, task: str, place: Place, rank: int) -> None:
     """Follow the first node's attempt, which alone decides how the job ends."""
     began = time.time()
 
     def attempt_folder() -> Path | None:
         """None once that attempt is over."""
-        beats = read_heartbeats(run, stage, task)
+        beats = read_heartbeats(run, stage, {task})
         own = next((b for b in beats if (b.place.job, b.place.restart) == (place.job, place.restart)), None)
         if time.time() - (own.updated if own else began) > _FIRST_NODE_SECONDS or (own and own.outcome != "running"):
             return None
@@ -139,7 +140,7 @@ def assist(stage: str, run: RunFolder, task: str, place: Place, rank: int) -> No
 
 
 @contextmanager
-def _torchrun(run: RunFolder, launch: Launch, rank: int) -> Iterator[subprocess.Popen[bytes]]:
+def _torchrun(run: AblationFolder, launch: Launch, rank: int) -> Iterator[subprocess.Popen[bytes]]:
     env = {"OMP_NUM_THREADS": str(max(1, cores() // launch.processes))}
     with tempfile.TemporaryDirectory() as scratch:
         if launch.nodes > 1:
@@ -158,7 +159,7 @@ def _torchrun(run: RunFolder, launch: Launch, rank: int) -> Iterator[subprocess.
             env |= {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
         size = [f"--nnodes={launch.nodes}", f"--nproc-per-node={launch.processes}", f"--log-dir={scratch}"]
         trainer = ["-m", "kletter_hpc.experiments.ablate.trainer", *launch.arguments, init]
-        with started(["torch.distributed.run", *size, *meeting, *trainer], env, run.site.folder) as process:
+        with started(["torch.distributed.run", *size, *meeting, *trainer], env, run.config.folder) as process:
             yield process
 
 

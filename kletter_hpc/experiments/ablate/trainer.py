@@ -20,8 +20,8 @@ from transformers.trainer_callback import PrinterCallback
 from kletter_hpc.config.ablate import TrainConfig
 from kletter_hpc.experiments.ablate.checkpoints import mark_whole, unmark, whole_checkpoints
 from kletter_hpc.experiments.ablate.data import training_data, validation_data
+from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.experiments.ablate.records import Training
-from kletter_hpc.store.folder import RunFolder
 
 _LOGGED, _VALIDATED = 100, 20
 
@@ -95,15 +95,15 @@ def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> An
 
 
 def main(run_dir: str, attempt_dir: str, arm: str, seed: str, start: str, init_method: str) -> None:
-    run, folder, training = RunFolder(Path(run_dir)), Path(attempt_dir), Training(arm, int(seed))
-    config, processes = run.experiment.config, int(os.environ["WORLD_SIZE"])
+    run, folder, training = AblationFolder(Path(run_dir)), Path(attempt_dir), Training(arm, int(seed))
+    config, processes = run.config, int(os.environ["WORLD_SIZE"])
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     backend = "nccl" if torch.cuda.is_available() else "gloo"
     torch.distributed.init_process_group(backend, init_method, world_size=processes, rank=int(os.environ["RANK"]))
 
     set_seed(training.seed)
-    settings = json.loads(run.experiment.models["model.name"].path.read_bytes()) | config.model.overrides
+    settings = json.loads(run.settings.models["model.name"].path.read_bytes()) | config.model.overrides
     if "num_hidden_layers" in config.model.overrides and "layer_types" not in config.model.overrides:
         settings.pop("layer_types", None)
     architecture = AutoConfig.for_model(**settings | {"use_cache": False})

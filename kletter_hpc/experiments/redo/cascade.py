@@ -4,24 +4,18 @@ from pydantic import BaseModel
 
 from kletter_hpc.common.errors import KletterError, PermanentError
 from kletter_hpc.common.estimate import Estimate
-from kletter_hpc.common.hashing import fingerprint, hash64
+from kletter_hpc.common.hashing import hash64
 from kletter_hpc.config import Config
 from kletter_hpc.config.variants import BASE, TuneConfig, Variant
-from kletter_hpc.experiments.tune.choose import Candidate, describe_candidates
-from kletter_hpc.experiments.tune.records import (
-    Translation,
-    judge_task,
-    read_sample,
-    read_scores,
-    read_translations,
-    read_trials,
-)
+from kletter_hpc.experiments.tune.choose import describe_candidates
+from kletter_hpc.experiments.tune.folder import TrialFolder
+from kletter_hpc.experiments.tune.records import Candidate, Translation, read_translations
 from kletter_hpc.experiments.tune.resolve import tune_config
+from kletter_hpc.experiments.tune.stages import JUDGE, TRIAL, read_judged, read_sample
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import planned
-from kletter_hpc.text.languages import language
+from kletter_hpc.store.stage import Needs, Stage, for_each_task
 
 _STRONG = "redo"
 _SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
@@ -57,24 +51,13 @@ def cascade_config(config: Config) -> Config:
     return tune_config(config.model_copy(update={"tune": tune, "slurm": config.varied(config.redo).slurm}))
 
 
-def cascade_task(run: RunFolder) -> str:
-    assert run.config.quality
-    return fingerprint(judge_task(run), run.config.quality.features, run.frozen.corpus_scale)
-
-
-def read_cascade(run: RunFolder) -> Cascade:
-    return Cascade.read(run.manifest("cascade", cascade_task(run)))
-
-
-def draw_curve(attempt: Attempt) -> None:
+def draw_curve(run: TrialFolder, attempt: Attempt) -> None:
     import numpy as np
 
     from kletter_hpc.experiments.redo.escalation import better_by, escalated
     from kletter_hpc.experiments.tune.statistics import weighted_mean
 
-    run = attempt.run
-    planned({cascade_task(run): None}, attempt)
-    candidates, trials, scores = describe_candidates(run), read_trials(run), read_scores(run)
+    candidates, trials, scores = describe_candidates(run), TRIAL.all_results(run), read_judged(run)
     for each in candidates:
         if each.gpu_hours is None:
             raise PermanentError(f"the model of '{each.name}' did not run ({each.error}); mend that, and add --retry")
@@ -114,22 +97,25 @@ def _proxy_scores(
     run: RunFolder, versions: list[tuple[Translation, Translation]], teacher: list[float], sources: list[str]
 ) -> list[list[float]]:
     """Of both versions, by a proxy that has seen other documents' drafts alone, as that of a real run has."""
-    from kletter_hpc.stages.quality.proxy import Extractor
+    from kletter_hpc.stages.quality.proxy_task import extractor_of
     from kletter_hpc.stages.quality.train import Label, predict_held_out
 
-    quality, translate = run.config.quality, run.config.translate
-    assert quality
-    source, target = (
-        language(translate.source, translate.source_name),
-        language(translate.target, translate.target_name),
-    )
-    extractor = Extractor(quality.features, source.code, target.code, run.frozen.models.get("checks.language_model"))
     drafted = [number for number, (draft, _) in enumerate(versions) if draft.text]
     labels = [Label(versions[i][0].text, versions[i][0].signals, teacher[i], [hash64(sources[i])]) for i in drafted]
     others = [versions[i][1] if versions[i][1].text else versions[i][0] for i in drafted]
-    predicted = predict_held_out(labels, [(each.text, each.signals) for each in others], extractor)
+    predicted = predict_held_out(labels, [(each.text, each.signals) for each in others], extractor_of(run))
 
     scores = [[float("-inf"), 0.0] for _ in versions]
     for number, (own, other) in zip(drafted, predicted, strict=True):
         scores[number] = [own, other if versions[number][1].text else float("-inf")]
     return scores
+
+
+CASCADE = Stage(
+    "cascade",
+    for_each_task("experiments.redo.cascade:draw_curve"),
+    Needs(("proxy",)),
+    Cascade,
+    reads=(TRIAL, JUDGE),
+    settings=lambda run: (run.config.quality.features, run.settings.corpus_scale),
+)

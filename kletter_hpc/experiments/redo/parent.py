@@ -1,48 +1,54 @@
-"""A redo's own view of the run that it improves: hard links, so that neither run can disturb the other."""
+"""A redo's view of the run that it improves. It consists of hard links, so that neither run can disturb the other."""
 
+import contextlib
 import errno
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
+from kletter_hpc.experiments.redo.folder import RedoFolder
+from kletter_hpc.experiments.redo.stages import MERGE
+from kletter_hpc.stages.prepare.stages import INDEX, PREPARE
+from kletter_hpc.stages.quality.stages import PROXY, SCORE
+from kletter_hpc.stages.release.held_out import read_held_out, remember_held_out
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.stages import TRANSLATE
 from kletter_hpc.store import files
 from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
-_STAGES = ("prepare", "index", "translate", "merge", "proxy", "score")
 
-
-def link_parent(run: RunFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
-    with tempfile.TemporaryDirectory(dir=run.path, prefix=".") as scratch:
-        draft = RunFolder(Path(scratch) / "parent")
-        try:
-            for original, name in _files(parent):
-                (draft.path / name).parent.mkdir(parents=True, exist_ok=True)
-                os.link(original, draft.path / name)
-            if parent.settings.kind == "redo":
-                shutil.copytree(parent.parent.path, draft.parent.path, copy_function=os.link)
-        except OSError as error:
-            if error.errno not in (errno.EXDEV, errno.EPERM):
-                raise
-            raise KletterError(
-                f"cannot link the files of {parent.path} ({error.strerror}); redo.dir must be on the same file system, "
-                "and the files must be your own"
-            ) from None
-        files.replace(draft.usage_path, Snapshot(attempts=usage).encode())
-        try:
-            draft.path.rename(run.parent.path)
-        except OSError:
-            if not run.parent.exists:  # otherwise another process was quicker
-                raise
+def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
+    """Link whatever the redo does not have yet, or has lost. The view counts as there once it has its run.json."""
+    view = run.path / "parent"
+    if not (view / "usage.json").exists():
+        files.replace(view / "usage.json", Snapshot(attempts=usage).encode())
+    if not (view / "run.json").exists():
+        remember_held_out(run, read_held_out(parent))
+    try:
+        for original, name in _files(parent):
+            if not (view / name).exists():
+                (view / name).parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(FileExistsError):  # Another process was quicker.
+                    os.link(original, view / name)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM):
+            raise
+        raise KletterError(
+            f"cannot link the files of {parent.path} ({error.strerror}); redo.dir must be on the same file system, "
+            "and the files must be your own"
+        ) from None
 
 
 def _files(parent: RunFolder) -> Iterator[tuple[Path, Path | str]]:
-    yield parent.frozen_path, parent.frozen_path.name
-    for path in (parent.manifest(stage, task) for stage in _STAGES for task in parent.committed(stage)):
+    for stage in (PREPARE, INDEX, TRANSLATE, MERGE, PROXY, SCORE):
+        for task in parent.committed(stage.name):
+            path = parent.manifest(stage.name, task)
+            for file in Manifest.read(path).files:
+                yield from ((file.locate(parent), name) for name in (file.path, file.published) if name)
+            yield path, path.relative_to(parent.path)
+    # A parent that is a redo has a parent too. The plans of these views are made anew.
+    inherited = (path for path in parent.path.glob("parent/**/*") if path.is_file() and path.parent.name != "stages")
+    for path in (*inherited, *parent.path.glob("task-names.json"), parent.settings_path):
         yield path, path.relative_to(parent.path)
-        for file in Manifest.read(path).files:
-            yield from ((parent.path / file.path, name) for name in (file.path, file.published) if name)

@@ -1,7 +1,6 @@
 """The settings of a redo, from its config and its parent."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
@@ -10,18 +9,18 @@ from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.common.parallel import spread
 from kletter_hpc.config import Config
 from kletter_hpc.config.schema import RunConfig
+from kletter_hpc.experiments.redo.folder import RedoFolder, RedoSettings, run_or_redo
 from kletter_hpc.stages.prepare.plan import part_tokens
-from kletter_hpc.stages.prepare.shards import read_index, read_shard_manifests
-from kletter_hpc.stages.quality.records import ScoreStatistics, score_tasks
+from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.quality.stages import SCORE, read_score_statistics
 from kletter_hpc.stages.resolve import resolve_models
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.histogram import SCORE_BINS, score_bin
 from kletter_hpc.stages.translate.prompt import read_prompt
+from kletter_hpc.stages.translate.stages import read_shards
 from kletter_hpc.stages.translate.validate import validate
 from kletter_hpc.store import files
-from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
 
 _SHARDS_READ = 64
 
@@ -35,68 +34,66 @@ def redo_config(config: Config) -> Config:
     return config.varied(config.redo).model_copy(update={"run": run, "redo": redo})
 
 
-def find_parent(config: Config) -> RunFolder:
-    """Once it is linked, the original may move or go."""
+def named_parent(config: Config) -> RunFolder:
+    """Return the run that the config says to redo. Once a redo has linked it, it may have moved or gone."""
     assert config.redo and config.redo.parent
-    run, named = RunFolder(config.run_dir), RunFolder(config.path(config.redo.parent))
+    run, named = RedoFolder(config.run_dir), run_or_redo(config.path(config.redo.parent))
     if run.path.resolve().is_relative_to(named.path.resolve()):
         raise KletterError(f"redo.dir must lie outside {named.path}, which a redo never edits")
-    if not run.exists and files.names(run.path):
+    if not run.exists and files.names(run.path) and "parent" not in files.names(run.path):
         raise KletterError(f"{run.path} holds other files; redo.dir must name a new folder")
-    if not run.parent.exists:
-        if not named.exists:
-            raise KletterError(f"there is no run in {named.path} to redo; `kletter run` or `kletter submit` makes it")
-        if named.settings.kind not in ("run", "redo"):
-            raise named.wrong_kind()
-        return named
-    if named.exists and _versions(named) != _versions(run.parent):
-        raise KletterError(f"{run.path} redoes other translations than are now in {named.path}; set a new redo.dir")
-    return run.parent
+    if not named.exists and not run.parent.exists:
+        raise KletterError(f"there is no run in {named.path} to redo; `kletter run` or `kletter submit` makes it")
+    return named
+
+
+def refuse_other_parent(linked: RunFolder, named: RunFolder) -> None:
+    if not _versions(linked).items() <= _versions(named).items():
+        raise KletterError(
+            f"{linked.path.parent} redoes other translations than are now in {named.path}; set a new redo.dir"
+        )
 
 
 def _versions(run: RunFolder) -> dict[str, str]:
-    return {shard: manifest.attempt for shard, manifest in read_shard_manifests(run).items()}
+    return {shard: manifest.version for shard, manifest in read_shards(run).items()}
 
 
 def redo_threshold(config: Config, parent: RunFolder) -> float | None:
     """The score under which a document is redone. Refuses a parent that cannot be."""
-    redo, index, shards = config.redo, read_index(parent.corpus), _versions(parent)
+    redo, index, shards = config.redo, find_index(parent.corpus), _versions(parent)
     assert redo
     if not index or len(shards) < len(index.shards):
         raise KletterError(f"{parent.path} is not translated yet; finish it, and then redo it")
     for key in ("source", "target", "bucket_edges"):
         if getattr(config.translate, key) != (own := getattr(parent.config.translate, key)):
             raise KletterError(f"translate.{key} must be {own!r}, as in the run that is redone")
-    is_scored = parent.config.quality and set(score_tasks(parent).values()) <= parent.committed("score")
+    is_scored = SCORE.is_complete(parent)
     if (redo.share or redo.min_score is not None) and not is_scored:
-        remedy = (
-            "set a new redo.dir"
-            if parent.path == RunFolder(config.run_dir).parent.path
-            else "run it with a [quality] table"
-        )
+        remedy = "set a new redo.dir" if parent.path == config.run_dir / "parent" else "run it with a [quality] table"
         raise KletterError(f"redo.min_score and redo.share need scores, and {parent.path} has none; {remedy}")
     return _score_at_share(parent, redo.share) if redo.share else redo.min_score
 
 
-def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> Frozen:
-    run, redo, shards = RunFolder(config.run_dir), config.redo, _versions(parent)
+def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> RedoSettings:
+    run, redo, shards = RedoFolder(config.run_dir), config.redo, _versions(parent)
     assert redo
     pinned = run.pinned_models("redo")
-    counted_in = parent.frozen.corpus_tokenizer
+    counted_in = parent.settings.corpus_tokenizer
     found = resolve_models(config, pinned, counted_in) | {"redo.tokenizer": counted_in}
     key = fingerprint(shards, redo.rejected, below, found["engine.tokenizer"].digest, part_tokens(config))
-    frozen = Frozen(
-        kind="redo",
+    # The settings in this key are fixed once the redo has translated, and so are its tasks' names.
+    begun = run.settings.prepare_tasks if run.exists and identity.recall(run) else None
+    settings = RedoSettings(
         config=config,
         models=found,
         prompt=read_prompt(config),
-        input_root=parent.frozen.input_root,
-        prepare_tasks={f"{shard}-{key}": [] for shard in shards},
+        input_root=parent.settings.input_root,
+        prepare_tasks=begun or {f"{shard}-{key}": [] for shard in shards},
         redo_below=below,
     )
-    validate(frozen)
-    identity.refuse_changes(run, frozen)
-    return frozen
+    validate(settings)
+    identity.refuse_changes(run, settings)
+    return settings
 
 
 def describe_redo(config: Config, parent: RunFolder, below: float | None) -> str:
@@ -110,13 +107,8 @@ def describe_redo(config: Config, parent: RunFolder, below: float | None) -> str
 
 
 def _histograms(run: RunFolder) -> dict[str, dict[int, int]]:
-    """By score task, the tokens in each bin."""
-    paths = {task: _score_file(run, task, "statistics.json") for task in score_tasks(run).values()}
-    return {task: ScoreStatistics.read(path).tokens for task, path in paths.items()}
-
-
-def _score_file(run: RunFolder, task: str, name: str) -> Path:
-    return Manifest.read(run.manifest("score", task)).file(run, name)
+    """Return the tokens in each bin of the score, for each shard."""
+    return {shard: each.tokens for shard, each in zip(SCORE.results(run), read_score_statistics(run), strict=True)}
 
 
 def _score_at_share(run: RunFolder, share: float) -> float | None:
@@ -134,7 +126,7 @@ def _score_at_share(run: RunFolder, share: float) -> float | None:
 
     near: list[tuple[float, int]] = []
     for task in spread([task for task, own in shards.items() if edge in own], _SHARDS_READ):
-        table = pq.ParquetFile(_score_file(run, task, "scores.parquet")).read(["proxy_score", "token_count"])
+        table = pq.ParquetFile(SCORE.result(run, task).file(run, "scores.parquet")).read(["proxy_score", "token_count"])
         scores, counts = (column.to_numpy() for column in table.columns)
         close = abs(scores * SCORE_BINS - edge - 0.5) < 1
         near += [pair for pair in zip(scores[close], counts[close], strict=True) if score_bin(pair[0]) == edge]

@@ -1,12 +1,70 @@
-"""The stages that a redo and its trial have of their own."""
+"""The stages in which a redo differs from a run."""
 
+from collections import Counter
 from dataclasses import replace
 
-from kletter_hpc.experiments.redo.cascade import cascade_task
-from kletter_hpc.stages.prepare.prepare import PREPARE
-from kletter_hpc.stages.translate.worker import shard_names
-from kletter_hpc.store.stage import Stage, lazy
+from kletter_hpc.stages.prepare.shards import Shard, find_index, read_index
+from kletter_hpc.stages.prepare.stages import PREPARE
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.progress import Counts, Documents, count_translation
+from kletter_hpc.stages.translate.stages import (
+    TRANSLATE,
+    missing_sources,
+    published_shards,
+    reopened_shards,
+    shard_tasks,
+)
+from kletter_hpc.store.attempts import Heartbeat
+from kletter_hpc.store.stage import Needs, Task, for_each_task
 
-PICK = replace(PREPARE, worker=lazy("experiments.redo.pick:pick"))
-MERGE = Stage("merge", lambda run: shard_names(run.corpus), lazy("experiments.redo.merge:merge"), keeps_outdated=True)
-CASCADE = Stage("cascade", lambda run: [cascade_task(run)], lazy("experiments.redo.cascade:draw_curve"))
+
+def parent_shards(shard: Shard) -> set[str]:
+    """Return the parent's shards from which one of a redo's shards has its rows."""
+    return {task.partition("-")[0] for task in shard.parts}
+
+
+def _unmerged_shards(run: RunFolder) -> dict[str, Task] | None:
+    """Return the translate tasks, without those that were lost after their translations had been merged."""
+    if (tasks := shard_tasks(run)) is None:
+        return None
+    shards, committed = read_index(run).shards, run.committed(TRANSLATE.name)
+    merged = published_shards(run) | run.committed(MERGE.name)
+    return {name: task for name, task in tasks.items() if name in committed or parent_shards(shards[name]) - merged}
+
+
+PICK = replace(PREPARE, worker=for_each_task("experiments.redo.pick:pick"))
+TRANSLATE_AGAIN = replace(
+    TRANSLATE,
+    tasks=_unmerged_shards,
+    problem=lambda _run, _finished: None,  # Most of its rows may fail again. The limit is for the merged corpus.
+    publishes=(),
+    restorable=lambda run: reopened_shards(run, TRANSLATE.name),
+    prove=None,
+)
+MERGE = replace(
+    TRANSLATE,
+    name="merge",
+    worker=for_each_task("experiments.redo.merge:merge"),
+    needs=Needs(("score",)),
+    reads=(TRANSLATE_AGAIN,),
+    tasks=lambda run: shard_tasks(run.corpus),
+    check=lambda _run, _thorough: [],
+    restorable=lambda run: published_shards(run) | reopened_shards(run, "merge"),
+    obstacle=lambda run, shard: missing_sources(run.corpus, shard),
+    useful_tokens=None,
+)
+
+
+def count_redo(run: RunFolder, beats: list[Heartbeat]) -> Counts:
+    """Return the counts of the merged corpus, with those of the second pass under `redone`."""
+    counts, manifests, index = count_translation(run, beats), MERGE.results(run).values(), find_index(run.corpus)
+    rejects = sum((Counter(manifest.rejected) for manifest in manifests), Counter[str]())
+    models = sum((Counter(manifest.models) for manifest in manifests), Counter[str]())
+    counts.redone, counts.rejects, counts.models = counts.documents, dict(rejects.most_common()), dict(models)
+    counts.documents = Documents(
+        total=sum(index.file_rows.values()) if index else 0,
+        translated=models.total(),
+        rejected=rejects.total(),
+        committed=models.total() + rejects.total(),
+    )
+    return counts

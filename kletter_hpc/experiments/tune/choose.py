@@ -4,83 +4,25 @@ import math
 import re
 
 import tomli_w
-from pydantic import BaseModel, Field
 
-from kletter_hpc.common.estimate import Estimate
-from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.config import Config
 from kletter_hpc.config.slurm import Resources
 from kletter_hpc.config.variants import BASE, Variant
-from kletter_hpc.experiments.tune.records import (
-    Trial,
-    judge_task,
-    read_sample,
-    read_scores,
-    read_translations,
-    read_trials,
-)
+from kletter_hpc.experiments.tune.folder import TrialFolder
+from kletter_hpc.experiments.tune.records import Candidate, Trial, Tuning, read_translations
+from kletter_hpc.experiments.tune.stages import TRIAL, TUNED_CONFIG, read_judged, read_sample
 from kletter_hpc.stages.prepare.shards import read_index
-from kletter_hpc.stages.run import Frozen
 from kletter_hpc.stages.translate.identity import settings_of
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.commit import Manifest, commit
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import planned
+from kletter_hpc.store.commit import commit
 
-CONFIG = "tuned.toml"
 _FEWEST_PAIRS = 30
 # Rates differ by about as much between nodes, and between trials.
 _LEAST_GAIN = 0.03
 
 
-class Candidate(BaseModel):
-    name: str
-    error: str | None = None
-    log: str | None = None
-    gpus: int = 0
-    """Of its engines together. Without any, as with an endpoint, an engine counts as one."""
-    engines: int = 0
-    tokens_per_gpu_second: float | None = None
-    """Useful output, measured."""
-    steady: bool = False
-    startup_seconds: float | None = None
-    gpu_hours: float | None = None
-    """Projected for the corpus, with one start for each shard."""
-    chunks: int = 0
-    faults: dict[str, int] = Field(default={})
-    documents: int = 0
-    rejected: int = 0
-    score: Estimate | None = None
-    """The teacher's mean by token."""
-    difference: Estimate | None = None
-    """From the reference, on the documents that both translated."""
-    objection: str | None = None
-    """Why it may not be chosen."""
-
-
-class Tuning(Manifest):
-    candidates: list[Candidate]
-    reference: str | None
-    chosen: str | None
-    config: str | None = None
-    """The path of the chosen candidate's config."""
-
-
-def choose_task(run: RunFolder) -> str:
-    reasons = {name: own for name, own in run.frozen.candidates.items() if isinstance(own, str)}
-    return fingerprint(judge_task(run), reasons, run.config.tables(), run.frozen.corpus_scale)
-
-
-def read_tuning(run: RunFolder) -> Tuning:
-    tuning = Tuning.read(run.manifest("choose", choose_task(run)))
-    tuning.config = str(run.path / CONFIG) if tuning.chosen else None
-    return tuning
-
-
-def choose(attempt: Attempt) -> None:
-    run = attempt.run
-    planned({choose_task(run): None}, attempt)
+def choose(run: TrialFolder, attempt: Attempt) -> None:
     candidates = describe_candidates(run)
     working = [each for each in candidates if each.gpu_hours is not None]
     best_scoring = max(working, key=lambda each: each.score.value if each.score else 0, default=None)
@@ -93,19 +35,18 @@ def choose(attempt: Attempt) -> None:
         default=None,
     )
     text = _config_text(run.config, chosen.name) if chosen else "# No candidate could be chosen.\n"
-    files.replace(run.path / CONFIG, text.encode())
+    files.replace(run.path / TUNED_CONFIG, text.encode())
     names = {"reference": reference and reference.name, "chosen": chosen and chosen.name}
     commit(attempt, Tuning(attempt=attempt.id, candidates=candidates, **names))
 
 
-def describe_candidates(run: RunFolder) -> list[Candidate]:
+def describe_candidates(run: TrialFolder) -> list[Candidate]:
     from kletter_hpc.experiments.tune.statistics import weighted_mean
 
-    index, trials, scores, sample = read_index(run), read_trials(run), read_scores(run), read_sample(run)
-    assert index
-    corpus = run.frozen.corpus_scale * sum(shard.tokens for shard in index.shards.values())
+    index, trials, scores, sample = read_index(run), TRIAL.all_results(run), read_judged(run), read_sample(run)
+    corpus = run.settings.corpus_scale * sum(shard.tokens for shard in index.shards.values())
     candidates = []
-    for name, settings in run.frozen.candidates.items():
+    for name, settings in run.settings.candidates.items():
         if isinstance(settings, str):
             candidates.append(Candidate(name=name, error=settings))
             continue
@@ -130,10 +71,10 @@ def _speed(name: str, trial: Trial, corpus_tokens: float, shard_tokens: int) -> 
     )
 
 
-def _compare(run: RunFolder, reference: Candidate, working: list[Candidate]) -> None:
+def _compare(run: TrialFolder, reference: Candidate, working: list[Candidate]) -> None:
     from kletter_hpc.experiments.tune.statistics import fails_more, weighted_mean
 
-    trials, scores, sample = read_trials(run), read_scores(run), read_sample(run)
+    trials, scores, sample = TRIAL.all_results(run), read_judged(run), read_sample(run)
     standard, standard_scores = read_translations(run, trials[reference.name]), scores.get(reference.name, {})
     for each in working:
         own, own_scores = read_translations(run, trials[each.name]), scores.get(each.name, {})
@@ -150,9 +91,8 @@ def _compare(run: RunFolder, reference: Candidate, working: list[Candidate]) -> 
             each.objection = f"it changes more than the layout, and {lack} to compare by"
 
 
-def _output_settings(run: RunFolder, name: str) -> object:
-    own = run.frozen.candidates[name]
-    assert isinstance(own, Frozen)
+def _output_settings(run: TrialFolder, name: str) -> object:
+    own = run.settings.runnable[name]
     return settings_of(own) | {"translate.shard_tokens": 0, "the input files": 0}, own.config.checks
 
 

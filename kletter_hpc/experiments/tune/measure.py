@@ -21,38 +21,43 @@ from kletter_hpc.common.errors import Interrupted, KletterError, explain
 from kletter_hpc.common.zstd import create_zstd
 from kletter_hpc.engines import start_engine
 from kletter_hpc.engines.base import EngineError
-from kletter_hpc.engines.node import isolate_engine
 from kletter_hpc.experiments.tune.meter import Meter
 from kletter_hpc.experiments.tune.records import LONGEST_JUDGED, Measurement, Translation, read_rows
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.shards import Shard
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.assemble import joined, signals_of
 from kletter_hpc.stages.translate.ledger import Ledger
 from kletter_hpc.stages.translate.loop import ShardLoop
+from kletter_hpc.stages.translate.review import Witnesses
 from kletter_hpc.stages.translate.translator import Translator
 from kletter_hpc.store.attempts import Attempt, Place
-from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.text.tokens import load_counter
 
 
 async def measure(run: RunFolder, rows: list[Row], seconds: float, documents: int) -> None:
-    counter = load_counter(run.frozen.models["engine.tokenizer"].path)
+    counter = load_counter(run.settings.models["engine.tokenizer"].path)
     judged, base_tokens = list(islice((r for r in rows if r.tokens <= LONGEST_JUDGED), documents)), _tokens(rows)
     for row, tokens in zip(rows, counter.count_each([row.text for row in rows]), strict=True):
         row.tokens = tokens
     shard = Shard(first_row=0, rows=len(rows), tokens=run.config.translate.shard_tokens, bad_rows={}, parts={})
 
+    witnesses = Witnesses()
+
+    def sample(count: int) -> list[Row]:
+        return rows[-count:]  # They are in random order already.
+
     async def translate(some: list[Row]) -> None:
         attempt = Attempt(run, "translate", "0", Place(), stop := threading.Event())
         timer = asyncio.get_running_loop().call_later(seconds, stop.set)
         with contextlib.suppress(Interrupted):
-            await ShardLoop(attempt, shard, some, ledger, counter).run(translator)
+            await ShardLoop(run, attempt, shard, some, sample, ledger, counter).run(translator, witnesses)
         timer.cancel()
 
     began = time.monotonic()
-    meter = Meter(start_engine(run.frozen), run.config.engine.slots)
+    meter = Meter(start_engine(run.config.engine, run.settings.engine_setup), run.config.engine.slots)
     try:
-        translator = Translator(run.frozen, meter, counter)
+        translator = Translator(run.settings, meter, counter)
         await translator.probe.confirm()
         startup = time.monotonic() - began
         (run.path / "ready").touch()
@@ -103,8 +108,7 @@ def main(folder: str, sample: str, seconds: str, documents: str, first_gpu: str)
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
     run = RunFolder(Path(folder))
     try:
-        if run.config.engine.kind == "vllm":
-            isolate_engine(run.frozen, int(first_gpu))
+        run.config.engine.isolate(int(first_gpu))
         asyncio.run(measure(run, list(read_rows(Path(sample))), float(seconds), int(documents)))
     except OSError as error:
         print(explain(error), file=sys.stderr)

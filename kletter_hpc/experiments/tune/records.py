@@ -1,4 +1,4 @@
-"""What the stages of a folder of trials leave, and what their tasks are called."""
+"""The records that the stages of a folder of trials write."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,12 +6,11 @@ from pathlib import Path
 import orjson
 from pydantic import BaseModel, Field
 
-from kletter_hpc.common.hashing import fingerprint
+from kletter_hpc.common.estimate import Estimate
+from kletter_hpc.common.zstd import read_lines
 from kletter_hpc.inputs.rows import Row
-from kletter_hpc.stages.run import Frozen
-from kletter_hpc.stages.translate.identity import settings_of
-from kletter_hpc.store.commit import Manifest, read_lines
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.store.commit import Manifest
 
 LONGEST_JUDGED = 16_384
 """Tokens. A longer document would not be finished in a trial."""
@@ -53,38 +52,8 @@ class Scores(Manifest):
     """The teacher's, by candidate and position."""
 
 
-def sample_task(run: RunFolder) -> str:
-    assert run.config.tune
-    return fingerprint(run.frozen.index_task, run.config.tune.tokens)
-
-
-def sample_path(run: RunFolder) -> Path:
-    return Manifest.read(run.manifest("sample", sample_task(run))).file(run, "sample.zst")
-
-
 def read_rows(path: Path) -> Iterator[Row]:
     return (Row(**orjson.loads(line)) for line in read_lines(path))
-
-
-def read_sample(run: RunFolder) -> list[Row]:
-    return list(read_rows(sample_path(run)))
-
-
-def trial_tasks(run: RunFolder) -> dict[str, str]:
-    """By candidate, without those that cannot run."""
-    assert run.config.tune
-    shared = sample_task(run), run.config.tune.minutes, run.config.tune.documents, run.config.trial_gpus
-
-    def key(own: Frozen) -> str:
-        return fingerprint(shared, settings_of(own), own.config.model_dump(include={"engine", "checks"}))
-
-    return {name: f"{name}-{key(own)}" for name, own in run.frozen.candidates.items() if isinstance(own, Frozen)}
-
-
-def read_trials(run: RunFolder) -> dict[str, Trial]:
-    """By candidate, as far as they are committed."""
-    paths = {name: run.manifest("trial", task) for name, task in trial_tasks(run).items()}
-    return {name: Trial.read(path) for name, path in paths.items() if path.exists()}
 
 
 def read_translations(run: RunFolder, trial: Trial) -> dict[int, Translation]:
@@ -92,11 +61,34 @@ def read_translations(run: RunFolder, trial: Trial) -> dict[int, Translation]:
     return {each.position: each for each in map(Translation.model_validate_json, lines)}
 
 
-def judge_task(run: RunFolder) -> str:
-    quality = run.config.quality
-    teacher = quality and (quality.teacher, run.frozen.models["quality.model"].digest)
-    return fingerprint(teacher, {name: trial.attempt for name, trial in read_trials(run).items()})
+class Candidate(BaseModel):
+    name: str
+    error: str | None = None
+    log: str | None = None
+    gpus: int = 0
+    """Of its engines together. Without any, as with an endpoint, an engine counts as one."""
+    engines: int = 0
+    tokens_per_gpu_second: float | None = None
+    """Useful output, measured."""
+    steady: bool = False
+    startup_seconds: float | None = None
+    gpu_hours: float | None = None
+    """Projected for the corpus, with one start for each shard."""
+    chunks: int = 0
+    faults: dict[str, int] = Field(default={})
+    documents: int = 0
+    rejected: int = 0
+    score: Estimate | None = None
+    """The teacher's mean by token."""
+    difference: Estimate | None = None
+    """From the reference, on the documents that both translated."""
+    objection: str | None = None
+    """Why it may not be chosen."""
 
 
-def read_scores(run: RunFolder) -> dict[str, dict[int, float]]:
-    return Scores.read(run.manifest("judge", judge_task(run))).scores if run.config.quality else {}
+class Tuning(Manifest):
+    candidates: list[Candidate]
+    reference: str | None
+    chosen: str | None
+    config: str | None = None
+    """The path of the chosen candidate's config."""

@@ -7,12 +7,12 @@ from kletter_hpc.common.hub import Model
 from kletter_hpc.common.parallel import spread
 from kletter_hpc.config import Config
 from kletter_hpc.config.variants import BASE, TuneConfig, Variant
-from kletter_hpc.inputs.discover import InputFile
+from kletter_hpc.experiments.tune.folder import TrialFolder, TrialSettings
+from kletter_hpc.inputs.discover import InputFile, discover
 from kletter_hpc.stages.resolve import resolve_input, resolve_models
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.prompt import read_prompt
 from kletter_hpc.stages.translate.validate import validate
-from kletter_hpc.store.folder import RunFolder
 
 _LEAST_FILES, _LEAST_BYTES = 16, 4 << 30
 _USUAL_STARTUP_MINUTES = 15
@@ -46,30 +46,33 @@ def cost_of(config: Config) -> str:
     )
 
 
-def resolve_trials(config: Config, kind: str) -> Frozen:
+def resolve_trials(config: Config, kind: str) -> TrialSettings:
     assert config.tune
-    frozen, run = resolve_input(config, kind, _some_files), RunFolder(config.run_dir)
-    before = run.frozen.candidates if run.exists else {}
+    run = TrialFolder(config.run_dir)
+    pinned, (root, everything) = run.pinned_models(kind), discover(config, config.input.paths)
+    base = resolve_input(run, config, pinned, root, inputs := _some_files(everything))
+    before, candidates = run.settings.runnable if run.exists else {}, {}
     for name, variant in {BASE: Variant(), **config.tune.candidates}.items():
-        earlier = before.get(name)
-        own = resolve_variant(config, variant, frozen, earlier.models if isinstance(earlier, Frozen) else frozen.models)
-        if isinstance(own, str) and kind == "cascade":
-            raise KletterError(f"{name}: {own}")  # one model alone would be of no use
-        frozen.candidates[name] = own
-    return frozen
+        candidates[name] = resolve_variant(config, variant, base, before.get(name, base).models)
+        if isinstance(candidates[name], str) and kind == "cascade":
+            raise KletterError(f"{name}: {candidates[name]}")  # One model alone would be of no use.
+    scale = sum(file.size for file in everything) / sum(file.size for file in inputs)
+    return TrialSettings(**dict(base) | {"kind": kind, "candidates": candidates, "corpus_scale": scale})
 
 
-def resolve_variant(config: Config, variant: Variant, base: Frozen, pinned: dict[str, Model]) -> Frozen | str:
+def resolve_variant(config: Config, variant: Variant, base: RunSettings, pinned: dict[str, Model]) -> RunSettings | str:
     """What it translates with, or why it cannot."""
     own = config.varied(variant).model_copy(update={"quality": None, "select": None, "topics": None})
     try:
         models, prompt = resolve_models(own, pinned), read_prompt(own)
         validate(
-            frozen := Frozen(config=own, models=models, prompt=prompt, input_root=base.input_root, prepare_tasks={})
+            settings := RunSettings(
+                config=own, models=models, prompt=prompt, input_root=base.input_root, prepare_tasks={}
+            )
         )
     except KletterError as error:
         return str(error)
-    return frozen
+    return settings
 
 
 def _some_files(inputs: list[InputFile]) -> list[InputFile]:

@@ -7,20 +7,19 @@ import orjson
 from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.common.parallel import spread
 from kletter_hpc.common.zstd import create_zstd
-from kletter_hpc.experiments.tune.records import sample_task
+from kletter_hpc.experiments.tune.folder import TrialFolder
 from kletter_hpc.stages.prepare.parts import PrepareManifest, read_frame
+from kletter_hpc.stages.prepare.stages import PREPARE
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit, seal
-from kletter_hpc.store.stage import planned
 
 _PARTS = 500
 
 
-def draw_sample(attempt: Attempt) -> None:
-    run, rng = attempt.run, random.Random(0)
+def draw_sample(run: TrialFolder, attempt: Attempt) -> None:
+    rng = random.Random(0)
     assert run.config.tune
-    planned({sample_task(run): None}, attempt)
-    manifests = (PrepareManifest.read(run.manifest("prepare", task)) for task in run.frozen.prepare_tasks)
+    manifests = (PrepareManifest.read(PREPARE.manifest_path(run, task)) for task in run.settings.prepare_tasks)
     parts = [(manifest.file(run, "parts.zst"), part) for manifest in manifests for part in manifest.parts]
     rate = run.config.tune.tokens / max(sum(part.tokens for _, part in parts), 1)
     read = spread(parts, max(_PARTS, int(2 * rate * len(parts))))

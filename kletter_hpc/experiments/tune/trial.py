@@ -11,13 +11,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.experiments.tune.records import Measurement, Trial, read_trials, sample_path, trial_tasks
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.experiments.tune.folder import TrialFolder
+from kletter_hpc.experiments.tune.records import Measurement, Trial
+from kletter_hpc.experiments.tune.stages import TRIAL, sample_path
+from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt, new_attempt_id, read_heartbeats
 from kletter_hpc.store.commit import commit, seal, withdraw
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import planned
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|OutOfMemory|No available memory|than (?:the )?available KV", re.IGNORECASE)
 _SILENT_DEATHS = 2
@@ -28,10 +28,8 @@ class _Failed(Exception):
     """The candidate is to blame."""
 
 
-def try_candidate(attempt: Attempt) -> None:
-    run = attempt.run
-    candidate = run.frozen.candidates[planned({task: name for name, task in trial_tasks(run).items()}, attempt)]
-    assert isinstance(candidate, Frozen)
+def try_candidate(run: TrialFolder, attempt: Attempt) -> None:
+    candidate = run.settings.runnable[TRIAL.label(run, attempt.task)]
     place, each = attempt.beat.place, candidate.config.engine.gpus
     place.gpus = place.gpus or run.config.trial_gpus
     engines = max(1, place.gpus // each) if each else 1
@@ -43,10 +41,12 @@ def try_candidate(attempt: Attempt) -> None:
     try:
         # Such as by the kernel, for the node's memory. A further attempt would leave the task stuck, and no table.
         since = max(files.names(run.path / "retries"), default="")
-        earlier = [beat for beat in read_heartbeats(run, "trial", attempt.task) if since < beat.attempt < attempt.id]
+        earlier = [
+            beat for beat in read_heartbeats(run, attempt.stage, {attempt.task}) if since < beat.attempt < attempt.id
+        ]
         if sum(bool(b.place.job) and b.outcome == "running" and not b.signals for b in earlier) >= _SILENT_DEATHS:
             raise _Failed(f"its whole job was killed {_SILENT_DEATHS} times, most likely for the node's memory")
-        trial.measurement = _together(_run_engines(attempt, candidate, folders, log))
+        trial.measurement = _together(_run_engines(run, attempt, candidate, folders, log))
         trial.files.append(seal(run, (folders[0] / "translations.zst").rename(attempt.folder / "translations.zst")))
     except _Failed as failure:
         time.sleep(1)  # a signal that ended the engine may reach this process a moment later
@@ -60,8 +60,10 @@ def try_candidate(attempt: Attempt) -> None:
     commit(attempt, trial)
 
 
-def _run_engines(attempt: Attempt, candidate: Frozen, folders: list[Path], log: Path) -> list[Measurement]:
-    tune, each = attempt.run.config.tune, candidate.config.engine.gpus
+def _run_engines(
+    run: TrialFolder, attempt: Attempt, candidate: RunSettings, folders: list[Path], log: Path
+) -> list[Measurement]:
+    tune, each = run.config.tune, candidate.config.engine.gpus
     assert tune
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(each * len(folders))))).split(",")
     with ExitStack() as stack:
@@ -69,7 +71,7 @@ def _run_engines(attempt: Attempt, candidate: Frozen, folders: list[Path], log: 
         for number, folder in enumerate(folders):
             RunFolder(folder).freeze(candidate)
             first_gpu = (attempt.beat.place.first_gpu or 0) + number * each
-            arguments = folder, sample_path(attempt.run), 60 * tune.minutes, tune.documents, first_gpu
+            arguments = folder, sample_path(run), 60 * tune.minutes, tune.documents, first_gpu
             gpus = {"CUDA_VISIBLE_DEVICES": ",".join(visible[number * each :][:each])} if len(folders) > 1 else {}
             command = [sys.executable, "-m", "kletter_hpc.experiments.tune.measure", *map(str, arguments)]
             process = subprocess.Popen(
@@ -117,8 +119,8 @@ def _together(engines: list[Measurement]) -> Measurement:
     )
 
 
-def forget_failures(run: RunFolder) -> None:
+def forget_failures(run: TrialFolder) -> None:
     files.replace(run.path / "retries" / new_attempt_id(), b"")
-    for name, trial in read_trials(run).items():
+    for name, trial in TRIAL.results(run).items():
         if trial.error:
-            withdraw(run, "trial", trial_tasks(run)[name])
+            withdraw(run, TRIAL.name, TRIAL.planned(run)[name].name)

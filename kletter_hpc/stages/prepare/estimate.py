@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kletter_hpc.inputs.readers import FileReader
 from kletter_hpc.inputs.rows import RowParser
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.text.tokens import load_counter, load_tokenizer
 
 _SAMPLES = 8
@@ -21,16 +21,16 @@ class CorpusSize(NamedTuple):
     text_bytes: int
 
 
-def estimate_size(frozen: Frozen) -> CorpusSize:
-    config = frozen.config.input
-    inputs = [file for group in frozen.prepare_tasks.values() for file in group if file.size]
-    detokenizer = cache(lambda: load_tokenizer(frozen.detokenizer()))
+def estimate_size(settings: RunSettings) -> CorpusSize:
+    config = settings.config.input
+    inputs = [file for group in settings.prepare_tasks.values() for file in group if file.size]
+    detokenizer = cache(lambda: load_tokenizer(settings.detokenizer()))
     counted: list[str] = []
     # Each sample stands for an equal share of the bytes, since formats differ in how much text a byte holds.
     ends, total = list(accumulate(file.size for file in inputs)), 0.0
     share = ends[-1] / _SAMPLES
     for place, shares in Counter(bisect(ends, (i + 0.5) * share) for i in range(_SAMPLES)).items():
-        path = frozen.input_root / inputs[place].name
+        path = settings.input_root / inputs[place].name
         reader = FileReader(path, config.max_row_mb << 20)
         parser = RowParser(config, path, inputs[place].name, detokenizer)
         characters = consumed = 0
@@ -44,5 +44,5 @@ def estimate_size(frozen: Frozen) -> CorpusSize:
                     counted.append(row.text[:_COUNTED_CHARACTERS])
                 characters += len(row.text)
         total += shares * share * characters / max(consumed, 1)
-    tokens = sum(load_counter(frozen.models["engine.tokenizer"].path).count_each(counted))
+    tokens = sum(load_counter(settings.models["engine.tokenizer"].path).count_each(counted))
     return CorpusSize(round(total * tokens / max(sum(map(len, counted)), 1)), round(total))

@@ -1,23 +1,22 @@
 """The index stage: group consecutive parts into shards that are even in tokens."""
 
 from collections import Counter
-from contextlib import nullcontext
 
 from kletter_hpc.stages.prepare.parts import PrepareManifest, Strata
 from kletter_hpc.stages.prepare.shards import Index, Shard
+from kletter_hpc.stages.prepare.stages import PREPARE
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit
-from kletter_hpc.store.stage import Stage
 
 
-def build_index(attempt: Attempt) -> None:
-    run = attempt.run
-    tasks = list(run.frozen.prepare_tasks)
+def build_index(run: RunFolder, attempt: Attempt) -> None:
+    tasks = list(run.settings.prepare_tasks)
     strata = Strata()
     file_rows: dict[str, int] = {}
     # The manifests are read twice rather than held: a large corpus has millions of frames.
     for task in tasks:
-        manifest = PrepareManifest.read(run.manifest("prepare", task))
+        manifest = PrepareManifest.read(PREPARE.manifest_path(run, task))
         file_rows |= {file.name: file.rows for file in manifest.inputs}
         for each in manifest.strata:
             strata.add(each.cluster, each.bucket, each.tokens, each.documents)
@@ -27,7 +26,7 @@ def build_index(attempt: Attempt) -> None:
     target, rows = 0.0, 0
     for task in tasks:
         attempt.check_stop()
-        for number, part in enumerate(PrepareManifest.read(run.manifest("prepare", task)).parts):
+        for number, part in enumerate(PrepareManifest.read(PREPARE.manifest_path(run, task)).parts):
             if not shards or (
                 shards[-1].tokens and shards[-1].tokens + part.tokens / 2 > target and len(shards) < count
             ):
@@ -43,6 +42,3 @@ def build_index(attempt: Attempt) -> None:
             remaining -= part.tokens
     named = {f"{number:06d}": shard for number, shard in enumerate(shards)}
     commit(attempt, Index(attempt=attempt.id, shards=named, file_rows=file_rows, strata=strata.table()))
-
-
-INDEX = Stage("index", tasks=lambda run: [run.frozen.index_task], worker=lambda _: nullcontext(build_index))

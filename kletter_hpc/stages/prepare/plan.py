@@ -1,13 +1,18 @@
 """Dividing the input among prepare tasks, and noticing when it is not what it was or should be."""
 
+import contextlib
+import logging
 from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint, sha256
 from kletter_hpc.config import Config
-from kletter_hpc.inputs.discover import InputFile
+from kletter_hpc.inputs.discover import InputFile, discover
 from kletter_hpc.stages.prepare.parts import PrepareManifest
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.stages.prepare.shards import find_index, index_path
+from kletter_hpc.stages.run import RunFolder
+
+log = logging.getLogger(__name__)
 
 _TASK_BYTES = 1 << 30
 _TASK_FILES = 2000
@@ -33,13 +38,34 @@ def plan_tasks(config: Config, inputs: list[InputFile], tokenizer: str) -> dict[
     return {fingerprint(settings, [(f.name, f.size) for f in group]): group for group in groups}
 
 
-def refuse_changed_input(run: RunFolder, root: Path, inputs: list[InputFile]) -> None:
-    """Until the index is made, files may be mended, added or dropped; after that the corpus is fixed."""
+def find_input(run: RunFolder, config: Config) -> tuple[Path, list[InputFile]]:
+    """Return the inputs' common folder and the files. A run whose prepared rows outlive its input keeps its list."""
+    if not run.exists or config.input.paths != run.config.input.paths or not (index := find_index(run)):
+        return discover(config, config.input.paths)
+    root, known = run.settings.input_root, [file for group in run.settings.prepare_tasks.values() for file in group]
+    gone = {file.name for file in known if not (root / file.name).exists()}
+    if len(gone) < len(known):
+        found_root, found = discover(config, config.input.paths)
+        left = {found_root / file.name for file in found} == {
+            root / file.name for file in known if file.name not in gone
+        }
+        # Before translate has ended, one missing file may mean that the user wants it left out.
+        if not gone or not left or not index.shards.keys() <= run.committed("translate"):
+            return found_root, found
+    else:
+        with contextlib.suppress(KletterError):
+            return discover(config, config.input.paths)  # The input has moved.
+    log.warning("%d input files, such as %s, are gone. The run goes on from its prepared rows", len(gone), min(gone))
+    return root, known
+
+
+def refuse_changed_input(run: RunFolder, root: Path, inputs: list[InputFile], translating: bool) -> None:
+    """Refuse changed input files. They may be mended, added or dropped until the index is made."""
     now = {file.name: file for file in inputs}
     committed = run.committed("prepare")
-    indexed = run.identity_path.exists() or run.frozen.index_task in run.committed("index")
+    indexed = translating or index_path(run).exists()
     changes = []
-    for task, planned in run.frozen.prepare_tasks.items():
+    for task, planned in run.settings.prepare_tasks.items():
         touched = set()
         for before in planned:
             file = now.pop(before.name, None)
@@ -55,7 +81,7 @@ def refuse_changed_input(run: RunFolder, root: Path, inputs: list[InputFile]) ->
             ]
     changes += [f"{name} is new" for name in now if indexed]
     if changes:
-        more = f" and {len(changes) - 5} more" * (len(changes) > 5)
+        more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
         raise KletterError(
             f"the input is not what {run.path} was made from: {', '.join(changes[:5])}{more}. "
             "Restore it, or use a new folder."

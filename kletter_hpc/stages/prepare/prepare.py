@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -14,26 +14,26 @@ from kletter_hpc.inputs.readers import FileReader
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.parts import BAD_ROWS, FileRead, Part, PrepareManifest, Strata, write_frame
 from kletter_hpc.stages.prepare.plan import part_tokens
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.prepare.stages import PREPARE
+from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit, seal
-from kletter_hpc.store.stage import Stage
 from kletter_hpc.text.tokens import load_counter, load_tokenizer
 
 _BATCH_SIZE = 1 << 20
 _PART_SIZE = 8 << 20
 _ROW_OVERHEAD = 400
-_MAX_STRATA = 100_000
+_MAX_STRATA = 1_000_000
 
 
-def prepare(attempt: Attempt) -> None:
-    frozen, config = attempt.run.frozen, attempt.run.config
-    planned = frozen.prepare_tasks[attempt.task]
+def prepare(run: RunFolder, attempt: Attempt) -> None:
+    settings, config = run.settings, run.config
+    planned = settings.prepare_tasks[PREPARE.label(run, attempt.task)]
     attempt.beat.units = sum(file.size for file in planned)
-    detokenizer = cache(lambda: load_tokenizer(frozen.detokenizer()))
-    with part_writer(attempt) as writer:
+    detokenizer = cache(lambda: load_tokenizer(settings.detokenizer()))
+    with part_writer(run, attempt) as writer:
         for file in planned:
-            source = frozen.input_root / file.name
+            source = settings.input_root / file.name
             reader = FileReader(source, config.input.max_row_mb << 20)
             done, rows = attempt.beat.units_done, 0
             for row in read_rows(reader, config.input, file.name, detokenizer):
@@ -47,13 +47,13 @@ def prepare(attempt: Attempt) -> None:
 
 
 @contextmanager
-def part_writer(attempt: Attempt) -> Iterator["_PartWriter"]:
+def part_writer(run: RunFolder, attempt: Attempt) -> Iterator["_PartWriter"]:
     """Commits the rows that it was given."""
     attempt.folder.mkdir(parents=True)
     with (path := attempt.folder / "parts.zst").open("xb") as output:
-        yield (writer := _PartWriter(attempt.run.frozen, output))
+        yield (writer := _PartWriter(run.settings, output))
         writer.finish()
-    stored, strata = [seal(attempt.run, path)], writer.strata.table()
+    stored, strata = [seal(run, path)], writer.strata.table()
     manifest = PrepareManifest(
         attempt=attempt.id, files=stored, inputs=writer.inputs, parts=writer.parts, strata=strata
     )
@@ -67,14 +67,14 @@ def _refuse_if_changed(path: Path, planned: InputFile) -> None:
 
 
 class _PartWriter:
-    def __init__(self, frozen: Frozen, output: BinaryIO) -> None:
+    def __init__(self, settings: RunSettings, output: BinaryIO) -> None:
         self.parts: list[Part] = []
         self.inputs: list[FileRead] = []
         self.strata = Strata()
-        self._output, self._translate = output, frozen.config.translate
+        self._output, self._translate = output, settings.config.translate
         self._buckets = self._translate.bucket_names
-        self._counter = load_counter(frozen.models["engine.tokenizer"].path)
-        self._part_tokens = part_tokens(frozen.config)
+        self._counter = load_counter(settings.models["engine.tokenizer"].path)
+        self._part_tokens = part_tokens(settings.config)
         self._uncounted: list[Row] = []
         self._tiers: defaultdict[int, list[Row]] = defaultdict(list)
         self._uncounted_size = self._size = self._rows = self._tokens = 0
@@ -104,7 +104,7 @@ class _PartWriter:
             self._size += _size(row)
         self._uncounted, self._uncounted_size = [], 0
         if len(self.strata.counts) > _MAX_STRATA:
-            raise KletterError("input.cluster_field has tens of thousands of values; name a field with few")
+            raise KletterError("input.cluster_field has hundreds of thousands of values; name a field with few")
 
     def _tier(self, row: Row) -> int:
         """Buckets, each divided by powers of two, so that a shard ends on its shortest documents."""
@@ -125,6 +125,3 @@ class _PartWriter:
 
 def _size(row: Row) -> int:
     return len(row.text) + len(row.metadata) + _ROW_OVERHEAD
-
-
-PREPARE = Stage("prepare", tasks=lambda run: list(run.frozen.prepare_tasks), worker=lambda _: nullcontext(prepare))

@@ -6,31 +6,32 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 
-from kletter_hpc.common.errors import PermanentError
+import msgspec
+
 from kletter_hpc.common.parallel import batched, ordered_map
 from kletter_hpc.common.zstd import create_zstd
-from kletter_hpc.config.quality import FEWEST_LABELS
-from kletter_hpc.stages.prepare.shards import read_shard_manifests, read_statistics
-from kletter_hpc.stages.quality.records import Sampled, pilot_tasks
+from kletter_hpc.stages.quality.stages import PILOT
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import sample
+from kletter_hpc.stages.translate.records import CANDIDATES, Draw, Sampled, decode, encode
+from kletter_hpc.stages.translate.stages import read_shards
 from kletter_hpc.store import journal
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.commit import Manifest, commit, read_lines, seal
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import Stage, Worker, planned
-from kletter_hpc.teachers.pool import Teacher, check_teacher
+from kletter_hpc.store.commit import Manifest, commit, seal
+from kletter_hpc.store.stage import Worker
+from kletter_hpc.teachers.pool import Teacher
 
 # Enough to sort into even batches, and a few seconds of a GPU.
 _GROUP_CHARACTERS = 400_000
 
 
 @contextmanager
-def _worker(run: RunFolder) -> Iterator[Worker]:
+def pilot_worker(run: RunFolder) -> Iterator[Worker]:
     with ExitStack() as stack:
-        teacher = cache(lambda: stack.enter_context(closing(Teacher(run.frozen))))
+        teacher = cache(lambda: stack.enter_context(closing(Teacher(run.settings.teacher_setup))))
 
         def score_sample(attempt: Attempt) -> None:
-            documents = _sample(run, planned(pilot_tasks(run), attempt))
+            documents = _sample(run, PILOT.label(run, attempt.task))
             scores = {(file, row): score for _, (file, row, score) in journal.earlier_records(attempt.folder)}
             if todo := [document for document in documents if (document.file, document.row) not in scores]:
                 attempt.beat.units, attempt.beat.units_done = len(documents), len(documents) - len(todo)
@@ -39,29 +40,26 @@ def _worker(run: RunFolder) -> Iterator[Worker]:
             with create_zstd(path := attempt.folder / "pilot.zst") as output:
                 for document in documents:
                     document.score = scores[document.file, document.row]
-                    output.write(document.model_dump_json().encode() + b"\n")
+                    output.write(encode(document))
             commit(attempt, Manifest(attempt=attempt.id, files=[seal(run, path)]))
 
         yield score_sample
 
 
-def _sample(run: RunFolder, shards: list[str]) -> list[Sampled]:
-    quality, manifests = run.config.quality, read_shard_manifests(run)
+def _sample(run: RunFolder, label: str) -> list[Sampled]:
+    """Return the pilot's documents in this task's share of the shards."""
+    quality, shards = run.config.quality, list(read_shards(run).values())
     assert quality
-    if (translated := sum(manifest.translated for manifest in manifests.values())) < FEWEST_LABELS:
-        raise PermanentError(
-            f"the pilot is too small: a proxy needs {FEWEST_LABELS} translated documents, and there are {translated}. "
-            "Translate more, or remove [quality]"
-        )
-    strata = (stratum for manifest in manifests.values() for stratum in read_statistics(run, manifest).strata)
+    strata = (stratum for manifest in shards for stratum in manifest.read_statistics(run).strata)
     rates, documents = sample.rates(strata, quality.documents, quality.floor), []
-    highest = max(rates.values())
-    for shard in shards:
-        for line in read_lines(manifests[shard].file(run, "candidates.zst")):
-            if float(line[8 : line.index(b",")]) < highest:  # the draw comes first, and most lines end here
-                document = Sampled.model_validate_json(line)
-                document.rate = min(document.rate, rates[document.cluster, document.bucket])
-                documents += [document] * (document.draw < document.rate)
+    highest, draw_of = max(rates.values()), msgspec.json.Decoder(Draw).decode
+    for manifest in shards[int(label) :: len(PILOT.planned(run))]:
+        for document in decode(
+            Sampled, (line for line in manifest.lines(run, CANDIDATES) if draw_of(line).draw < highest)
+        ):
+            document.rate = min(document.rate, rates[document.cluster, document.bucket])
+            if document.draw < document.rate:
+                documents.append(document)
     return documents
 
 
@@ -83,20 +81,9 @@ def _score(attempt: Attempt, teacher: Teacher, documents: list[Sampled]) -> dict
                     scores[document.file, document.row] = value
                     writer.append((document.file, document.row, value))
                 writer.flush()
-                beat.new_units += len(scored)
+                beat.new_units, beat.progressed = beat.new_units + len(scored), True
                 beat.units_done += len(scored)
                 attempt.check_stop()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     return scores
-
-
-PILOT = Stage(
-    "pilot",
-    tasks=lambda run: list(pilot_tasks(run)),
-    worker=_worker,
-    uses_gpus=True,
-    table="quality",
-    check=check_teacher,
-    keeps_outdated=True,
-)

@@ -14,10 +14,8 @@ from kletter_hpc.common.hub import Model
 from kletter_hpc.stages.quality import phrases
 from kletter_hpc.stages.quality.features import Columns, TextFeatures, pair_columns
 from kletter_hpc.stages.quality.phrases import Bags, PhraseModel
-from kletter_hpc.stages.quality.records import ProxyDescription, proxy_task
+from kletter_hpc.stages.quality.records import ProxyDescription
 from kletter_hpc.stages.quality.scan import Floats, Scan
-from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.text.languages import language
 from kletter_hpc.text.signals import SIGNALS
 
@@ -106,8 +104,3 @@ class Proxy:
 
     def score(self, texts: Sequence[str], signals: Sequence[Sequence[int]]) -> Floats:
         return self._regressor.predict(*self._extractor.extract(texts, signals))
-
-
-def proxy_of(run: RunFolder) -> Proxy:
-    folder = Manifest.read(run.manifest("proxy", proxy_task(run))).file(run, "proxy.json").parent
-    return Proxy(folder, run.frozen.models.get("checks.language_model"))

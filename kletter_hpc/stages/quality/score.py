@@ -2,24 +2,29 @@
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic_core import from_json
 
 from kletter_hpc.common.parallel import batched, cores, forked_pool, ordered_map
-from kletter_hpc.stages.documents import as_text, output_lines
-from kletter_hpc.stages.prepare.shards import read_shard_manifests
-from kletter_hpc.stages.quality.proxy import BATCH_CHARACTERS, Proxy, proxy_of
-from kletter_hpc.stages.quality.records import BEST_PER_CLUSTER, ScoreStatistics, score_tasks
+from kletter_hpc.stages.prepare.shards import read_index
+from kletter_hpc.stages.quality.proxy import BATCH_CHARACTERS, Proxy
+from kletter_hpc.stages.quality.proxy_task import proxy_of
+from kletter_hpc.stages.quality.records import BEST_PER_CLUSTER, ScoreStatistics
+from kletter_hpc.stages.quality.stages import SCORE
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.histogram import score_bin
+from kletter_hpc.stages.translate.records import SIGNALS, TRANSLATED, Signals, Translated, as_text, decode
+from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.commit import Manifest, commit, read_lines, seal
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import planned
+from kletter_hpc.store.commit import Manifest, commit, seal
+from kletter_hpc.store.stage import Worker
 
 _EXCERPT = 600
 _ROW_GROUP = 20_000
@@ -51,36 +56,38 @@ class _Scored(NamedTuple):
     excerpt: str
 
 
-def scoring_pool(run: RunFolder) -> Executor:
+@contextmanager
+def score_worker(run: RunFolder) -> Iterator[Worker]:
     global _proxy
     _proxy = proxy_of(run)
-    return forked_pool()
+    with forked_pool() as pool:
+        yield partial(_score_shard, run, pool)
 
 
 def _score_batch(batch: list[tuple[bytes, bytes]]) -> list[_Scored]:
-    records = [from_json(line) for line, _ in batch]
-    scores = _proxy.score([record["text"] for record in records], [orjson.loads(line)[1] for _, line in batch])
+    records = list(decode(Translated, (line for line, _ in batch)))
+    signals = list(decode(Signals, (line for _, line in batch)))
+    scores = _proxy.score([record.text for record in records], [each.counts for each in signals])
     return [
         _Scored(
-            as_text(record["id"]),
-            record["origin"]["file"],
-            record["origin"]["row"],
-            None if record["cluster_id"] is None else as_text(record["cluster_id"]),
-            record["bucket"],
-            record["token_count"],
-            0.0 if record["passed_through"] else round(score, 6),  # the proxy has learnt nothing of these
-            orjson.loads(signals)[0],
-            record["text"][:_EXCERPT],
+            as_text(record.id),
+            record.origin.file,
+            record.origin.row,
+            None if source.cluster == "null" else as_text(source.cluster),
+            record.bucket,
+            record.token_count,
+            0.0 if record.passed_through else round(score, 6),  # The proxy has learnt nothing of these.
+            source.cluster,
+            record.text[:_EXCERPT],
         )
-        for record, (_, signals), score in zip(records, batch, scores.tolist(), strict=True)
+        for record, source, score in zip(records, signals, scores.tolist(), strict=True)
     ]
 
 
-def score_shard(attempt: Attempt, pool: Executor) -> None:
-    run = attempt.run
-    shard = planned({task: shard for shard, task in score_tasks(run).items()}, attempt)
-    translated = read_shard_manifests(run)[shard]
-    lines = zip(output_lines(run, "translated", shard), read_lines(translated.file(run, "signals.zst")), strict=True)
+def _score_shard(run: RunFolder, pool: Executor, attempt: Attempt) -> None:
+    shard, main_clusters = SCORE.label(run, attempt.task), read_index(run.corpus).main_clusters()
+    translated = shard_stage(run).result(run, shard)
+    lines = zip(translated.lines(run, TRANSLATED), translated.lines(run, SIGNALS), strict=True)
     batches = ordered_map(pool, _score_batch, batched(lines, lambda pair: len(pair[0]), BATCH_CHARACTERS), 2 * cores())
     documents: dict[str, dict[str, Counter[int]]] = {"cluster": defaultdict(Counter), "bucket": defaultdict(Counter)}
     tokens: Counter[int] = Counter()
@@ -92,11 +99,12 @@ def score_shard(attempt: Attempt, pool: Executor) -> None:
         for batch in batches:
             for each in batch:
                 edge = score_bin(each.proxy_score)
-                documents["cluster"][each.cluster][edge] += 1
                 documents["bucket"][each.bucket][edge] += 1
                 tokens[edge] += each.token_count
-                keep = heapq.heappush if len(best[each.cluster]) < BEST_PER_CLUSTER else heapq.heappushpop
-                keep(best[each.cluster], (each.proxy_score, each.excerpt))
+                if each.cluster in main_clusters:
+                    documents["cluster"][each.cluster][edge] += 1
+                    keep = heapq.heappush if len(best[each.cluster]) < BEST_PER_CLUSTER else heapq.heappushpop
+                    keep(best[each.cluster], (each.proxy_score, each.excerpt))
                 group.append(each[: len(_SCHEMA)])
             attempt.beat.units_done += len(batch)
             attempt.check_stop()

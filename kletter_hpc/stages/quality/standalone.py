@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pydantic_core import to_json
+
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import hash64
 from kletter_hpc.common.parallel import batched
-from kletter_hpc.stages.documents import as_text
 from kletter_hpc.stages.quality.proxy import BATCH_CHARACTERS, Proxy
 from kletter_hpc.stages.quality.train import Label
+from kletter_hpc.stages.translate.records import as_text
 from kletter_hpc.text.signals import pair_signals
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,9 @@ def labels_of(rows: Iterable[Row], paired: bool) -> Iterator[Label]:
             *([] if group is None or group != group else [hash64("group", group)]),
         ]
         slices = {
-            key: as_text(row[name]) for key, name in (("cluster", "cluster_id"), ("bucket", "bucket")) if name in row
+            key: as_text(to_json(row[name]).decode())
+            for key, name in (("cluster", "cluster_id"), ("bucket", "bucket"))
+            if name in row
         }
         yield Label(text, pair_signals(source, text) if paired else [], score, ties, slices=slices)
     if empty:

@@ -1,34 +1,38 @@
 """Every figure of a run's report, from its manifests and samples."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kletter_hpc.stages.documents import as_text
-from kletter_hpc.stages.prepare.shards import read_index, read_shard_manifests, read_statistics
-from kletter_hpc.stages.quality.records import Sampled, ScoreStatistics, read_proxy_description, score_tasks
-from kletter_hpc.stages.release.records import read_plan
-from kletter_hpc.stages.release.topics import read_topics
+from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.quality.stages import read_proxy_description, read_score_statistics, too_few_to_score
+from kletter_hpc.stages.release.render import public_name
+from kletter_hpc.stages.release.stages import read_plan, read_topics
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import histogram
-from kletter_hpc.store.attempts import read_heartbeats
-from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.record import FORMAT
+from kletter_hpc.stages.translate.limits import find_outliers
+from kletter_hpc.stages.translate.records import Sampled, as_text
+from kletter_hpc.stages.translate.stages import TRANSLATE, read_shards
+from kletter_hpc.store.attempts import Heartbeat, read_heartbeats
+from kletter_hpc.store.migrations import FORMAT
 from kletter_hpc.store.usage import add_up, read_snapshot
+from kletter_hpc.teachers.base import teacher_module
 
 Figures = dict[str, Any]
 
 PAPER_TOKENS_PER_GPU_SECOND = 830
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _SHORT_RATIO = 0.7
+OTHER_CLUSTERS = "(all smaller clusters)"
 
 
 def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
-    index, manifests = read_index(run.corpus), read_shard_manifests(run)
-    shards = index.shards if index else {}
+    index, manifests = find_index(run.corpus), read_shards(run)
+    shards, beats = index.shards if index else {}, read_heartbeats(run, TRANSLATE.name)
+    main_clusters = index.main_clusters() if index else set()
     figures: Figures = {
         "format": FORMAT,
         "shards": {"total": len(shards), "finished": len(manifests)},
@@ -38,19 +42,23 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
             "rejected": sum(sum(manifest.rejected.values()) for manifest in manifests.values()),
         },
         "tokens": sum(manifest.tokens for manifest in manifests.values()),
+        "rejected_source_tokens": sum(manifest.rejected_source_tokens for manifest in manifests.values()),
+        "source_tokens": sum(shards[shard].tokens for shard in manifests),
+        "outliers": [str(outlier) for outlier in find_outliers(TRANSLATE.results(run), beats)],
+        "too_few_to_score": too_few_to_score(run),
         "models": _models(run),
         "splitters": sorted({name for manifest in manifests.values() for name in manifest.splitters}),
         "wasted_tokens": sum(manifest.wasted_tokens for manifest in manifests.values()),
     }
     proxy, plan = read_proxy_description(run), read_plan(run)
-    figures |= _translation(run) | _cost(run)
-    figures["teacher"] = _teacher(run, pilot) if pilot else None
+    figures |= _translation(run, main_clusters) | _cost(run, beats)
+    figures["teacher"] = _teacher(run, pilot, main_clusters) if pilot else None
     figures["proxy"] = proxy.validation.model_dump() | {"kind": proxy.kind} if proxy else None
     figures["scores"] = _scores(run) if proxy else None
     figures["splits"] = {
         name: split.model_dump(include={"min_score", "budget"})
         | {"documents": split.documents, "tokens": split.tokens, "shortfall": split.shortfall}
-        | {"clusters": {cluster: share.tokens for cluster, share in split.clusters.items()}}
+        | {"clusters": {cluster: share.tokens for cluster, share in split.clusters.items() if cluster in main_clusters}}
         for name, split in (plan.splits.items() if plan else ())
     }
     return figures
@@ -58,27 +66,34 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
 
 def _models(run: RunFolder) -> Counter[str]:
     """Documents by the model that made them."""
-    counts = (each.models or {run.config.engine.model: each.translated} for each in read_shard_manifests(run).values())
-    return sum(map(Counter, counts), Counter[str]())
+    counts = Counter[str]()
+    for manifest in read_shards(run).values():
+        for model, documents in manifest.models.items():
+            counts[public_name(model)] += documents
+    return +counts
 
 
-def _translation(run: RunFolder) -> Figures:
+def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
     clusters: dict[str, Counter[str]] = defaultdict(Counter)
     events: dict[str, dict[str, Counter[str]]] = {
         kind: defaultdict(Counter) for kind in ("rejected", "retries", "warnings")
     }
     lengths: dict[str, Counter[int]] = defaultdict(Counter)
     source_lengths, ratios = Counter[int](), Counter[int]()
-    for shard in (read_statistics(run, manifest) for manifest in read_shard_manifests(run).values()):
+
+    def group(cluster: str) -> str:
+        return cluster if cluster in main_clusters or cluster == "null" else OTHER_CLUSTERS
+
+    for shard in (manifest.read_statistics(run) for manifest in read_shards(run).values()):
         for stratum in shard.strata:
-            clusters[stratum.cluster].update(documents=stratum.documents, tokens=stratum.tokens)
+            clusters[group(stratum.cluster)].update(documents=stratum.documents, tokens=stratum.tokens)
         for cluster, tokens in shard.source_tokens.items():
-            clusters[cluster]["source_tokens"] += tokens
+            clusters[group(cluster)]["source_tokens"] += tokens
         for kind, names in shard.events.items():
             for name, counts in names.items():
-                events[kind][name].update(counts)
                 for cluster, count in counts.items():
-                    clusters[cluster][kind] += count
+                    events[kind][name][group(cluster)] += count
+                    clusters[group(cluster)][kind] += count
         for bucket, own in shard.lengths.items():
             lengths[bucket].update(own)
         source_lengths.update(shard.source_lengths)
@@ -86,7 +101,7 @@ def _translation(run: RunFolder) -> Figures:
     labelled, own_names = read_topics(run), run.config.report.cluster_names
 
     def describe(cluster: str) -> Figures:
-        id = "none" if cluster == "null" else as_text(json.loads(cluster))
+        id = "none" if cluster == "null" else as_text(cluster)
         counts = {key: clusters[cluster][key] for key in ("documents", "tokens", "source_tokens", *events)}
         return {
             "id": id,
@@ -116,19 +131,23 @@ def quantiles(weights: dict[Any, Any]) -> list[float]:
     return [values[place] for place in np.searchsorted(cumulative, np.array(_QUANTILES) * cumulative[-1])]
 
 
-def _teacher(run: RunFolder, pilot: list[Sampled]) -> Figures:
+def _teacher(run: RunFolder, pilot: list[Sampled], main_clusters: set[str]) -> Figures:
     """Each document counts for as many of the corpus as it stands for."""
     assert run.config.quality
     scores, weights = np.array([each.score for each in pilot], float), np.array([1 / each.rate for each in pilot])
-    mean = np.average(scores, weights=weights)
+    mean, teacher = np.average(scores, weights=weights), teacher_module(run.config.quality)
     by: dict[str, dict[str, dict[float, float]]] = {
         key: defaultdict(lambda: defaultdict(float)) for key in ("cluster", "bucket")
     }
     for each, score, weight in zip(pilot, scores.tolist(), weights.tolist(), strict=True):
-        by["cluster"][each.cluster][score] += weight
+        if each.cluster in main_clusters:
+            by["cluster"][each.cluster][score] += weight
         by["bucket"][each.bucket][score] += weight
     return {
-        "name": run.config.quality.model_name,
+        "name": public_name(run.config.quality.model_name),
+        "score_name": teacher.SCORE_NAME,
+        "caveat": teacher.CAVEAT,
+        "licence": teacher.LICENCE,
         "kind": run.config.quality.teacher,
         "documents": len(pilot),
         "mean": float(mean),
@@ -140,8 +159,7 @@ def _teacher(run: RunFolder, pilot: list[Sampled]) -> Figures:
 def _scores(run: RunFolder) -> Figures | None:
     by: dict[str, dict[str, Counter[int]]] = defaultdict(lambda: defaultdict(Counter))
     tokens: Counter[int] = Counter()
-    for task in run.committed("score") & set(score_tasks(run).values()):
-        shard = ScoreStatistics.read(Manifest.read(run.manifest("score", task)).file(run, "statistics.json"))
+    for shard in read_score_statistics(run):
         tokens.update(shard.tokens)
         for key, groups in shard.documents.items():
             for name, own in groups.items():
@@ -159,22 +177,22 @@ def _scores(run: RunFolder) -> Figures | None:
     }
 
 
-def _cost(run: RunFolder) -> Figures:
-    attempts = read_snapshot(run)
+def _cost(run: RunFolder, beats: list[Heartbeat]) -> Figures:
+    attempts = [replace(attempt, run=public_name(attempt.run)) for attempt in read_snapshot(run)]
     usage, parts = add_up(attempts), defaultdict[str, Counter[str]](Counter)
     for attempt in attempts:
         if attempt.gpus:
             parts[attempt.stage][attempt.outcome] += attempt.gpu_hours  # type: ignore[assignment]
-    translate = usage.by["stage"].get("translate")
-    if translate and run.settings.kind == "redo":  # of two versions, only the one that was kept is useful
-        translate.useful_tokens = sum(manifest.tokens for manifest in read_shard_manifests(run).values())
+    translate = usage.by["stage"].get(TRANSLATE.name)
+    if translate and run.ancestors:  # Only the version that a redo has kept is useful.
+        translate.useful_tokens = sum(manifest.tokens for manifest in read_shards(run).values())
     return {
         "usage": usage.model_dump(),
         "gpu_hours": parts,
         "tokens_per_gpu_second": translate.useful_tokens / translate.gpu_hours / 3600
         if translate and translate.gpu_hours
         else None,
-        "throughput": _throughput(beat.timeline for beat in read_heartbeats(run, "translate")),
+        "throughput": _throughput(beat.timeline for beat in beats),
     }
 
 

@@ -2,17 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic_core import to_json
 
-from kletter_hpc.common.zstd import create_zstd
-from kletter_hpc.stages.documents import as_text
-from kletter_hpc.text.megatron import TokenWriter
+from kletter_hpc.common.zstd import create_zstd, read_lines
+from kletter_hpc.stages.release.records import SplitRecord
+from kletter_hpc.stages.translate.records import as_text, encode
+from kletter_hpc.text.megatron import TokenWriter, read_tokens
 
-Records = list[dict[str, Any]]
+Records = list[SplitRecord]
 
 
 class Writer(Protocol):
@@ -29,7 +29,7 @@ class JsonlWriter:
         self._file = create_zstd(self.paths[0])
 
     def write(self, records: Records) -> None:
-        self._file.write(b"".join(to_json(record) + b"\n" for record in records))
+        self._file.write(b"".join(map(encode, records)))
 
     def close(self) -> None:
         self._file.close()
@@ -55,10 +55,18 @@ class ParquetWriter:
         self._file = pq.ParquetWriter(self.paths[0], pa.schema(columns), compression="zstd")
 
     def write(self, records: Records) -> None:
-        rows = [record | {"id": as_text(record["id"]), "metadata": as_text(record["metadata"])} for record in records]
-        for row in rows if not self._numbered else ():
-            row["cluster_id"] = None if row["cluster_id"] is None else as_text(row["cluster_id"])
-        self._file.write_table(pa.Table.from_pylist(rows, self._file.schema))
+        clusters = [bytes(record.cluster_id).decode() for record in records]
+        as_cluster = int if self._numbered else as_text
+        columns = [
+            [as_text(record.id) for record in records],
+            [record.text for record in records],
+            [None if cluster == "null" else as_cluster(cluster) for cluster in clusters],
+            [record.proxy_score for record in records],
+            [record.token_count for record in records],
+            [{"file": record.origin.file, "row": record.origin.row} for record in records],
+            [as_text(record.metadata) for record in records],
+        ]
+        self._file.write_table(pa.table(columns, self._file.schema))
 
     def close(self) -> None:
         self._file.close()
@@ -66,4 +74,13 @@ class ParquetWriter:
 
 class MegatronWriter(TokenWriter):
     def write(self, records: Records) -> None:
-        self.write_texts([record["text"] for record in records])
+        self.write_texts([record.text for record in records])
+
+
+def count_rows(path: Path) -> int | None:
+    """Return the number of documents in a file of a split, or None for an index, whose token file counts them."""
+    if path.suffix == ".parquet":
+        return pq.read_metadata(path).num_rows
+    if path.suffix == ".bin":
+        return len(read_tokens(path)[1])
+    return sum(1 for _ in read_lines(path)) if path.suffix == ".zst" else None

@@ -3,100 +3,76 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.config.release import VALIDATION, SelectConfig, SplitConfig
-from kletter_hpc.stages.prepare.shards import read_shard_manifests, read_statistics
-from kletter_hpc.stages.release.records import ClusterShare, Plan, Split, plan_task, split_configs, tally_tasks
-from kletter_hpc.stages.release.tally import TALLY, Tally, clusters_of, read_tally
+from kletter_hpc.stages.release.held_out import Tallies, choose_validation, hashes, read_held_out, remember_held_out
+from kletter_hpc.stages.release.records import ClusterShare, Plan, Split, split_configs
+from kletter_hpc.stages.release.stages import PLAN, TALLY
+from kletter_hpc.stages.release.tally import Tally, clusters_of, read_tally
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit
-from kletter_hpc.store.stage import planned
 
 log = logging.getLogger(__name__)
 
-_BIN_SHIFT = 54
-_BINS = 1 << (64 - _BIN_SHIFT)
-_SPARE_DOCUMENTS = 2000
+# Keys are counted in a table of clusters by bins. Many clusters get fewer bins, and fewer spare documents each.
+_MOST_BIN_BITS, _TABLE_BITS = 10, 22
+_MOST_SPARE_DOCUMENTS, _ALL_SPARE_DOCUMENTS = 2000, 1_000_000
+_CANDIDATE = np.dtype([("cluster", "i4"), ("tokens", "i4"), ("key", "u8")])
 
-Tallies = Callable[[], Iterator[Tally]]
 Mask = NDArray[np.bool_]
 
 
-def plan_splits(attempt: Attempt) -> None:
-    run = attempt.run
+def plan_split(run: RunFolder, attempt: Attempt) -> None:
     assert run.config.select
-    planned({plan_task(run): None}, attempt)
-    tasks, source_tokens = tally_tasks(run).values(), Counter[str]()
-    for manifest in read_shard_manifests(run).values():
-        source_tokens.update(read_statistics(run, manifest).source_tokens)
+    name, source_tokens, manifests = PLAN.label(run, attempt.task), Counter[str](), TALLY.all_results(run)
+    for shard in manifests:
+        source_tokens.update(shard_stage(run).result(run, shard).read_statistics(run).source_tokens)
 
     def tallies() -> Iterator[Tally]:
-        for task in tasks:
+        for manifest in manifests.values():
             attempt.check_stop()
-            yield read_tally(run, task)
+            yield read_tally(run, manifest)
 
-    plan = make_plan(
-        tallies, {c: source_tokens[c] for c in clusters_of(run)}, run.config.select, split_configs(run.config)
-    )
-    for name, split in plan.splits.items():
-        log.info("split %s: %s", name, split.shortfall or f"{split.documents:,} documents, {split.tokens:,} tokens")
-    commit(attempt, plan.model_copy(update={"attempt": attempt.id}))
-
-
-def make_plan(
-    tallies: Tallies, source_tokens: dict[str, int], select: SelectConfig, splits: dict[str, SplitConfig]
-) -> Plan:
-    wanted, total = select.validation_documents, sum(map(len, tallies()))
-    if wanted is None:
-        wanted = min(10_000, math.ceil(total / 50), total // 2)
-    elif wanted and wanted >= total:
-        raise PermanentError(f"select.validation_documents is {wanted:,}, but only {total:,} documents are translated")
-    lowest = np.zeros(0, np.uint64)
-    for tally in tallies():
-        lowest = np.union1d(lowest, tally["text"])[:wanted]
-    below = int(lowest[-1]) + 1 if len(lowest) else 0
-    keys: dict[int, int] = {}
-    sources: set[int] = set()
-    for held_out in (tally[tally["text"] < below] for tally in tallies()):
-        sources.update(held_out["source"].tolist())
-        for text, key in held_out[["text", "key"]].tolist():
-            keys[text] = min(key, keys.get(text, key))
+    keys, held_out = choose_validation(tallies, run.config.select.validation_documents, read_held_out(run))
+    remember_held_out(run, held_out)
     plan = Plan(
-        attempt="",
-        source_tokens=source_tokens,
-        validation_below=below,
-        validation_keys=sorted(keys.values()),
-        validation_sources=sorted(sources),
+        attempt=attempt.id,
+        source_tokens={cluster: source_tokens[cluster] for cluster in clusters_of(run)},
+        validation_keys=keys,
+        validation_sources=sorted(held_out.sources),
         splits={},
     )
-    for name, config in (splits | ({VALIDATION: SplitConfig()} if below else {})).items():
-        score = _score_at_share(tallies, plan, config.keep_share) if config.keep_share else config.min_score
-        split = Split(
-            min_score=score, budget=None if name == VALIDATION else config.tokens or select.tokens, clusters={}, files=0
-        )
-        _fill(split, lambda: (tally[_passes(tally, plan, name, score)] for tally in tallies()), source_tokens)  # noqa: B023
-        split.files = math.ceil(split.tokens / select.file_tokens)
-        plan.splits[name] = split
-    return plan
+    split = add_split(plan, tallies, run.config.select, name, split_configs(run.config).get(name, SplitConfig()))
+    log.info("split %s: %s", name, split.shortfall or f"{split.documents:,} documents, {split.tokens:,} tokens")
+    commit(attempt, plan)
+
+
+def add_split(plan: Plan, tallies: Tallies, select: SelectConfig, name: str, config: SplitConfig) -> Split:
+    score = _score_at_share(tallies, plan, config.keep_share) if config.keep_share else config.min_score
+    budget = None if name == VALIDATION else config.tokens or select.tokens
+    plan.splits[name] = split = Split(min_score=score, budget=budget, clusters={}, files=0)
+    _fill(split, lambda: (tally[_passes(tally, plan, name, score)] for tally in tallies()), plan.source_tokens)
+    split.files = math.ceil(split.tokens / select.file_tokens)
+    return split
 
 
 def members(tally: Tally, plan: Plan, name: str) -> Mask:
     split = plan.splits[name]
     limits = np.array([2**64 - 1 if each.below is None else each.below for each in split.clusters.values()], np.uint64)
-    sampled = (tally["key"] < limits[tally["cluster"]]) | np.isin(tally["key"], np.array(split.also, np.uint64))
+    sampled = (tally["key"] < limits[tally["cluster"]]) | np.isin(tally["key"], hashes(split.also))
     return sampled & _passes(tally, plan, name, split.min_score)
 
 
 def _passes(tally: Tally, plan: Plan, name: str, min_score: float | None) -> Mask:
-    held_out = tally["text"] < plan.validation_below
     if name == VALIDATION:
-        return np.isin(tally["key"], np.array(plan.validation_keys, np.uint64))
-    free = ~held_out & ~np.isin(tally["source"], np.array(plan.validation_sources, np.uint64))
+        return np.isin(tally["key"], hashes(plan.validation_keys))
+    free = ~np.isin(tally["source"], hashes(plan.validation_sources))
     return free if min_score is None else free & (tally["score"] >= min_score)
 
 
@@ -112,10 +88,16 @@ def _score_at_share(tallies: Tallies, plan: Plan, share: float) -> float | None:
 def _fill(split: Split, passing: Tallies, source_tokens: dict[str, int]) -> None:
     """Each cluster gives its documents in the order of their keys until its share of the budget is met."""
     names = list(source_tokens)
-    tokens, documents = (np.zeros((len(names), _BINS), np.int64) for _ in range(2))
+    bits = max(1, min(_MOST_BIN_BITS, _TABLE_BITS - len(names).bit_length()))
+    spare = min(_MOST_SPARE_DOCUMENTS, _ALL_SPARE_DOCUMENTS // max(len(names), 1) + 1)
+
+    def bins(tally: Tally) -> NDArray[np.intp]:
+        return (tally["key"] >> np.uint64(64 - bits)).astype(np.intp)
+
+    tokens, documents = (np.zeros((len(names), 1 << bits), np.int64) for _ in range(2))
     for tally in passing():
-        np.add.at(tokens, (tally["cluster"], _bins(tally)), tally["tokens"])
-        np.add.at(documents, (tally["cluster"], _bins(tally)), 1)
+        np.add.at(tokens, (tally["cluster"], bins(tally)), tally["tokens"])
+        np.add.at(documents, (tally["cluster"], bins(tally)), 1)
     split.clusters = {
         name: ClusterShare(documents=documents[i].sum(), tokens=tokens[i].sum()) for i, name in enumerate(names)
     }
@@ -124,15 +106,16 @@ def _fill(split: Split, passing: Tallies, source_tokens: dict[str, int]) -> None
     quotas = np.array(list(source_tokens.values())) * (split.budget / max(sum(source_tokens.values()), 1))
     # Whole bins are in up to the one that holds the boundary. Only the documents near that are looked at singly.
     first = (tokens.cumsum(1) <= quotas[:, None]).sum(1)
-    beyond = (documents * (np.arange(_BINS) > first[:, None])).cumsum(1)
-    last = (beyond < _SPARE_DOCUMENTS).sum(1)
-    near = [t[(first[t["cluster"]] <= _bins(t)) & (_bins(t) <= last[t["cluster"]])] for t in passing()]
-    candidates = np.sort(np.concatenate([np.zeros(0, TALLY), *near]), order=["cluster", "key"])
+    beyond = (documents * (np.arange(1 << bits) > first[:, None])).cumsum(1)
+    last = (beyond < spare).sum(1)
+    near = (t[(first[t["cluster"]] <= bins(t)) & (bins(t) <= last[t["cluster"]])] for t in passing())
+    slim = [tally[["cluster", "tokens", "key"]].astype(_CANDIDATE) for tally in near]
+    candidates = np.sort(np.concatenate([np.zeros(0, _CANDIDATE), *slim]), order=["cluster", "key"])
     starts = np.searchsorted(candidates["cluster"], np.arange(len(names) + 1))
     unused = 0.0
     for i in np.argsort(quotas, kind="stable"):  # what a small cluster cannot fill goes to a larger one
         share = split.clusters[names[i]]
-        if first[i] == _BINS:
+        if first[i] == 1 << bits:
             share.short_by = round(quotas[i] - share.tokens)
             continue
         share.documents, share.tokens = int(documents[i, : first[i]].sum()), int(tokens[i, : first[i]].sum())
@@ -147,7 +130,3 @@ def _fill(split: Split, passing: Tallies, source_tokens: dict[str, int]) -> None
         if share.below is None:
             share.below = int(own["key"][-1]) + 1
         unused = room
-
-
-def _bins(tally: Tally) -> NDArray[np.intp]:
-    return (tally["key"] >> np.uint64(_BIN_SHIFT)).astype(np.intp)

@@ -1,15 +1,14 @@
-"""The plan of a run's splits, and what the tasks that make them are called."""
+"""The records of a run's splits: their plan, and their documents."""
 
-from pydantic import BaseModel
+from msgspec import UNSET, Raw, Struct, UnsetType
+from pydantic import BaseModel, computed_field
 
-from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.config import Config
 from kletter_hpc.config.quality import PAPER_THRESHOLDS, has_paper_scale
 from kletter_hpc.config.release import SplitConfig
-from kletter_hpc.stages.prepare.shards import read_shard_manifests
-from kletter_hpc.stages.quality.records import proxy_task
+from kletter_hpc.stages.translate.records import Origin
 from kletter_hpc.store.commit import Manifest
-from kletter_hpc.store.folder import RunFolder
+from kletter_hpc.store.record import Record
 
 _TOLERANCE = 0.01
 
@@ -35,6 +34,7 @@ class Split(BaseModel):
     def tokens(self) -> int:
         return sum(share.tokens for share in self.clusters.values())
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def documents(self) -> int:
         return sum(share.documents for share in self.clusters.values())
@@ -45,7 +45,7 @@ class Split(BaseModel):
 
     @property
     def shortfall(self) -> str | None:
-        """Also of a cluster so small that the budget is met without it."""
+        """Return what the split lacks. That includes a cluster so small that the budget is met without it."""
         short = sorted(
             ((share.short_by, name) for name, share in self.clusters.items() if share.short_by), reverse=True
         )
@@ -58,16 +58,56 @@ class Split(BaseModel):
 
 
 class Plan(Manifest):
+    """What one plan task decides. Each finds the same validation set, and plans one split."""
+
     source_tokens: dict[str, int]
-    """By cluster, in the order in which tallies number them."""
-    validation_below: int
-    """Documents whose text has a lower hash are in no split."""
+    """The tokens of each cluster, in the order in which tallies number the clusters."""
     validation_keys: list[int]
-    """One of them for each text, so that no boilerplate page outweighs the rest."""
+    """The validation set has one document for each text, so that no boilerplate page outweighs the rest."""
     validation_sources: list[int]
-    """Hashes of its sources, whose other translations are in no split either."""
+    """No split holds a translation of a source with one of these hashes."""
     splits: dict[str, Split]
-    """The validation set is among them."""
+
+
+class SplitOutline(BaseModel):
+    files: int
+    documents: int
+
+
+class PlanOutline(Manifest):
+    """The part of a plan from which the select tasks follow."""
+
+    splits: dict[str, SplitOutline]
+
+
+class HeldOut(Record):
+    """A file in held-out/, with the hashes of documents that have been in a validation set."""
+
+    sources: set[int]
+    texts: set[int]
+
+
+class SplitFile(Manifest):
+    documents: int | None = None
+
+
+class SplitRecord(Struct):
+    """A document of a split."""
+
+    id: Raw
+    text: str
+    metadata: Raw
+    cluster_id: Raw
+    origin: Origin
+    token_count: int
+    proxy_score: float | None
+    source: str | UnsetType = UNSET
+    """Only the shuffled copy has this, if the sources are to be written too."""
+
+
+class Topics(Manifest):
+    names: dict[str, str]
+    """The model-labelled name of each cluster."""
 
 
 def split_configs(config: Config) -> dict[str, SplitConfig]:
@@ -78,54 +118,3 @@ def split_configs(config: Config) -> dict[str, SplitConfig]:
     if config.quality and has_paper_scale(config.quality.model_name):
         return splits | {f"min-{score:.2f}": SplitConfig(min_score=score) for score in PAPER_THRESHOLDS}
     return splits | ({"better-half": SplitConfig(keep_share=0.5)} if config.quality else {})
-
-
-def tally_tasks(run: RunFolder) -> dict[str, str]:
-    """By shard."""
-    assert run.config.select
-    settings = (
-        run.config.quality and proxy_task(run),
-        run.frozen.models["select.tokenizer"].digest,
-        run.config.select.seed,
-    )
-    return {
-        shard: f"{shard}-{fingerprint(settings, each.attempt)}" for shard, each in read_shard_manifests(run).items()
-    }
-
-
-def plan_task(run: RunFolder) -> str:
-    assert run.config.select
-    splits = {name: split.model_dump() for name, split in split_configs(run.config).items()}
-    settings = run.config.select.model_dump(include={"tokens", "validation_documents", "file_tokens"})
-    return fingerprint(tally_tasks(run), list(splits.items()), settings)
-
-
-def read_plan(run: RunFolder) -> Plan | None:
-    path = run.manifest("plan", plan_task(run)) if run.config.select else None
-    return Plan.read(path) if path and path.exists() else None
-
-
-def shuffle_tasks(run: RunFolder) -> dict[str, str]:
-    """By shard."""
-    assert run.config.select
-    key = fingerprint(plan_task(run), run.config.select.source)
-    return {shard: f"{shard}-{key}" for shard in read_shard_manifests(run)}
-
-
-def output_files(plan: Plan) -> list[tuple[str, int]]:
-    """Each as its split and its number there."""
-    return [(name, number) for name, split in plan.splits.items() for number in range(split.files)]
-
-
-def select_tasks(run: RunFolder) -> dict[str, int]:
-    """Each with its place in `output_files`."""
-    select, plan = run.config.select, read_plan(run)
-    assert select
-    key = fingerprint(plan_task(run), select.source, select.formats, select.end_token)
-    return {
-        f"{name}-{number:05d}-{key}": place for place, (name, number) in enumerate(output_files(plan) if plan else [])
-    }
-
-
-def splits_written(run: RunFolder) -> bool:
-    return read_plan(run) is not None and select_tasks(run).keys() <= run.committed("select")

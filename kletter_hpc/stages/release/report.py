@@ -11,47 +11,50 @@ import orjson
 import yaml
 
 from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
-from kletter_hpc.experiments.ablate.records import read_results
 from kletter_hpc.stages.documents import find_documents
-from kletter_hpc.stages.prepare.shards import read_shard_manifests
-from kletter_hpc.stages.quality.records import Sampled, read_pilot
+from kletter_hpc.stages.quality.stages import read_pilot
 from kletter_hpc.stages.release.ablation import ablation_section
+from kletter_hpc.stages.release.card import write_card
 from kletter_hpc.stages.release.charts import MOST_CLUSTERS, draw_charts
 from kletter_hpc.stages.release.figures import PAPER_TOKENS_PER_GPU_SECOND, Figures, collect_figures
-from kletter_hpc.stages.release.records import splits_written
 from kletter_hpc.stages.release.render import render
+from kletter_hpc.stages.release.results import read_results
+from kletter_hpc.stages.release.stages import splits_written
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.records import CANDIDATES, Sampled, decode
+from kletter_hpc.stages.translate.stages import read_shards
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.commit import Manifest, commit, read_lines
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.text.languages import language
+from kletter_hpc.store.commit import Manifest, commit
 
 log = logging.getLogger(__name__)
 
 _EXAMPLES = 4
 _EXCERPT = 700
+_LISTED_CLUSTERS = 50
 
 
-def report_stage(attempt: Attempt) -> None:
-    write_report(attempt.run)
+def report_task(run: RunFolder, attempt: Attempt) -> None:
+    write_report(run)
     commit(attempt, Manifest(attempt=attempt.id))
 
 
 def write_report(run: RunFolder) -> Path:
-    """Of whatever is finished."""
-    config, translate = run.config, run.config.translate
-    pilot = [_cut(each) for each in read_pilot(run)] if config.quality else []
+    """Write the report of whatever is finished, and the card if the splits are, and return the report's path."""
+    config, (source, target) = run.config, run.settings.languages
+    pilot = [_cut(each) for each in read_pilot(run)]
     figures = collect_figures(run, pilot)
     figures["findings"] = list(_findings(figures))
     values = {
         "f": figures,
         "config": config,
-        "frozen": run.frozen,
-        "corpus": run.corpus.frozen,
+        "settings": run.settings,
+        "corpus": run.corpus.settings,
         "title": config.report.title or run.path.name,
-        "source": language(translate.source, translate.source_name),
-        "target": language(translate.target, translate.target_name),
+        "source": source,
+        "target": target,
         "version": version("kletter-hpc"),
+        "listed_clusters": _LISTED_CLUSTERS,
     }
     shown: dict[str, Any] = {
         "charts": draw_charts(figures),
@@ -64,10 +67,10 @@ def write_report(run: RunFolder) -> Path:
         run.path / "report" / "figures.json",
         orjson.dumps(figures, option=orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY),
     )
-    files.replace(path := run.path / "report" / "index.html", page)
+    files.replace(path := run.path / "report" / "index.html", page.encode())
     if splits_written(run):
         header = yaml.safe_dump(_card_header(run, values), sort_keys=False, allow_unicode=True)
-        files.replace(run.path / "splits" / "README.md", render("card.md", values | {"header": header}))
+        write_card(run, render("card.md", values | {"header": header}))
     return path
 
 
@@ -93,12 +96,8 @@ def _examples(run: RunFolder, figures: Figures, pilot: list[Sampled]) -> dict[st
     ranked = sorted(pilot, key=lambda each: each.score or 0)
     examples = {"Best of the pilot": shown(ranked[::-1][:_EXAMPLES]), "Worst of the pilot": shown(ranked[:_EXAMPLES])}
     if not pilot:
-        lines = (
-            line
-            for manifest in read_shard_manifests(run).values()
-            for line in read_lines(manifest.file(run, "candidates.zst"))
-        )
-        examples["Translations"] = shown([_cut(Sampled.model_validate_json(line)) for line in islice(lines, _EXAMPLES)])
+        lines = (line for manifest in read_shards(run).values() for line in manifest.lines(run, CANDIDATES))
+        examples["Translations"] = shown(list(map(_cut, decode(Sampled, islice(lines, _EXAMPLES)))))
     examples["Rejected"] = []
     for reason in list(figures["events"]["rejected"])[:6]:
         for each in find_documents(run, None, reason, 2, 0):
@@ -113,16 +112,22 @@ def _findings(figures: Figures) -> Iterator[str]:
     shards, documents, total = figures["shards"], figures["documents"], figures["usage"]["total"]
     if not shards["total"] or shards["finished"] < shards["total"]:
         yield f"Only {shards['finished']:,} of {shards['total']:,} shards are translated. All figures are of those."
-    if documents["rejected"] > 0.01 * (ended := documents["rejected"] + documents["translated"]):
+    if cause := figures["too_few_to_score"]:
+        yield f"This trial is too small to score: {cause}. So it has no scores and no splits."
+    rows = documents["rejected"] / max(documents["rejected"] + documents["translated"], 1)
+    if max(rows, tokens := figures["rejected_source_tokens"] / max(figures["source_tokens"], 1)) > 0.01:
         reason = next(iter(figures["events"]["rejected"]))
-        yield f"{documents['rejected'] / ended:.1%} of the rows were rejected, most as {reason}."
+        yield f"{rows:.1%} of the rows were rejected, most as {reason}. They hold {tokens:.1%} of the source tokens."
+    yield from figures["outliers"][:_EXAMPLES]
+    if len(figures["outliers"]) > _EXAMPLES:
+        yield f"The rejects of {len(figures['outliers']) - _EXAMPLES:,} more stand out, which figures.json lists."
     if figures["short_documents"] > 0.001 * documents["translated"]:
         yield f"{figures['short_documents']:,} translations are unusually short for their source."
     if figures["wasted_tokens"] > 0.03 * max(figures["tokens"], 1):
         yield f"Retries cost {figures['wasted_tokens']:,} tokens, most for {next(iter(figures['events']['retries']))}."
     if teacher := figures["teacher"]:
-        if teacher["kind"] == "similarity":
-            yield "The teacher is sentence similarity: it hardly sees grammar, and its scale is not COMETKiwi's."
+        if teacher["caveat"]:
+            yield teacher["caveat"]
         medians = {cluster: spread[2] for cluster, spread in teacher["by"]["cluster"].items()}
         if low := [
             figures["clusters"][cluster]["id"] for cluster, median in medians.items() if median < teacher["mean"] - 0.1

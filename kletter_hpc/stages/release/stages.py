@@ -1,59 +1,149 @@
-"""The stages from tally to report. What does their work is imported when a task needs it."""
+"""The stages from tally to report, and reading their results."""
 
-from contextlib import nullcontext
+from collections import Counter
 
-from kletter_hpc.common.hashing import fingerprint
-from kletter_hpc.engines import check_engine
-from kletter_hpc.experiments.ablate.records import read_results, results_task
-from kletter_hpc.stages.release.records import plan_task, select_tasks, shuffle_tasks, splits_written, tally_tasks
-from kletter_hpc.stages.release.topics import name_clusters, topics_task
-from kletter_hpc.store import files
-from kletter_hpc.store.commit import withdraw
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import Stage, lazy
+from kletter_hpc.common.hashing import sha256
+from kletter_hpc.config.release import VALIDATION
+from kletter_hpc.stages.quality.stages import PILOT, PROXY, SCORE, too_few_to_score
+from kletter_hpc.stages.release.card import CARD, withdraw_card
+from kletter_hpc.stages.release.records import Plan, PlanOutline, SplitFile, Topics, split_configs
+from kletter_hpc.stages.release.results import ablation_results_path
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.stages import TRANSLATE, task_for_each_shard
+from kletter_hpc.store.commit import Manifest
+from kletter_hpc.store.stage import ONLY, Needs, Stage, Task, for_each_task, imported
+
+_SELECTING = Needs(("select",))
 
 
-def report_task(run: RunFolder) -> str:
-    """It is made anew after any other commit."""
-    stages = [stage for stage in files.names(run.path / "work") if stage != "report"]
-    commits = {
-        stage: sorted((task, run.manifest(stage, task).stat().st_size) for task in run.committed(stage))
-        for stage in stages
+def _plan_tasks(run: RunFolder) -> dict[str, Task]:
+    """Return a task for each split, so that changing one split leaves the others as they are."""
+    select = run.config.select
+    assert select
+    tasks = {
+        name: Task((split.min_score, split.keep_share, split.tokens or select.tokens))
+        for name, split in split_configs(run.config).items()
     }
-    tables = run.config.model_dump(mode="json", include={"quality", "select", "topics", "report"})
-    ablation = read_results(run.config)
-    return fingerprint(commits, tables, ablation and ablation.attempt)
+    return tasks | {VALIDATION: Task()} if TALLY.planned(run) else {}
 
 
-def reopen_report(run: RunFolder) -> None:
-    """The page and the card are not committed files, since `kletter report` and the user may rewrite them."""
-    card, current = run.path / "splits" / "README.md", (run.path / "report" / "index.html").exists()
-    if run.config.select:
-        if not splits_written(run):
-            card.unlink(missing_ok=True)
-        current &= card.exists()
-    for task in () if current else run.committed("report"):
-        withdraw(run, "report", task)
+def output_files(run: RunFolder) -> dict[str, tuple[str, int]]:
+    """Return each file's split and its number there, by the label of the select task that writes it."""
+    outlines = PLAN.results(run).items()
+    return {f"{name}-{n:05d}": (name, n) for name, plan in outlines for n in range(plan.splits[name].files)}
+
+
+def _planned_documents(run: RunFolder) -> dict[str, int]:
+    return {name: plan.splits[name].documents for name, plan in PLAN.results(run).items()}
+
+
+def _incomplete_split(run: RunFolder, _finished: bool) -> str | None:
+    written, uncounted, results = Counter[str](), set(), SELECT.results(run)
+    for label, (name, _) in output_files(run).items():
+        if label in results and (documents := results[label].documents) is not None:
+            written[name] += documents
+        else:
+            uncounted.add(name)
+    for name, planned in _planned_documents(run).items():
+        if name not in uncounted and written[name] != planned:
+            return (
+                f"the split {name} holds {written[name]:,} documents, but its plan has {planned:,}. "
+                f"Remove {run.work(SHUFFLE.name)} and {run.work(SELECT.name)}, and run or submit again"
+            )
+    return None
+
+
+def _report_settings(run: RunFolder) -> object:
+    results = ablation_results_path(run.config)
+    return run.config.report.model_dump(), results and results.exists() and sha256(results)
 
 
 TALLY = Stage(
-    "tally", lambda run: list(tally_tasks(run).values()), lazy("stages.release.tally:tally_shard"), table="select"
+    "tally",
+    for_each_task("stages.release.tally:tally_shard"),
+    _SELECTING,
+    Manifest,
+    reads=(TRANSLATE, SCORE),
+    settings=lambda run: (run.settings.models["select.tokenizer"].digest, run.config.select.seed),
+    tasks=lambda run: {} if too_few_to_score(run) else task_for_each_shard(run, SCORE),
+    table="select",
 )
-PLAN = Stage("plan", lambda run: [plan_task(run)], lazy("stages.release.plan:plan_splits"), table="select")
+PLAN = Stage(
+    "plan",
+    for_each_task("stages.release.plan:plan_split"),
+    _SELECTING,
+    PlanOutline,
+    reads=(TRANSLATE, TALLY),
+    settings=lambda run: (run.config.select.validation_documents, run.config.select.file_tokens),
+    tasks=_plan_tasks,
+    table="select",
+)
 SHUFFLE = Stage(
-    "shuffle", lambda run: list(shuffle_tasks(run).values()), lazy("stages.release.shuffle:deal_shard"), table="select"
+    "shuffle",
+    for_each_task("stages.release.shuffle:shuffle_shard"),
+    _SELECTING,
+    Manifest,
+    reads=(TRANSLATE, TALLY, PLAN),
+    settings=lambda run: (run.config.select.source, list(PLAN.planned(run))),
+    tasks=lambda run: task_for_each_shard(run, TALLY) if PLAN.planned(run) else {},
+    table="select",
 )
-SELECT = Stage("select", lambda run: list(select_tasks(run)), lazy("stages.release.export:write_file"), table="select")
+SELECT = Stage(
+    "select",
+    for_each_task("stages.release.export:write_file"),
+    _SELECTING,
+    SplitFile,
+    reads=(PLAN, SHUFFLE),
+    settings=lambda run: run.config.select.model_dump(include={"source", "formats", "end_token"}),
+    # Any shuffle gives a split's file the same documents, whatever other splits it serves.
+    tasks=lambda run: {
+        label: Task(reads={PLAN: [name], SHUFFLE: []}) for label, (name, _) in output_files(run).items()
+    },
+    table="select",
+    problem=_incomplete_split,
+    publishes=tuple(f"splits/{kind}/*/[0-9][0-9][0-9][0-9][0-9].*" for kind in ("jsonl", "parquet", "megatron")),
+    prove=imported("stages.release.export:count_documents"),
+    expected=lambda run: {f"documents of the split {name}": count for name, count in _planned_documents(run).items()},
+)
 TOPICS = Stage(
     "topics",
-    lambda run: [topics_task(run)],
-    lambda _: nullcontext(name_clusters),
-    uses_gpus=True,
+    for_each_task("stages.release.topics:name_clusters"),
+    Needs(("translate", "topics"), gpus=True),
+    Topics,
+    reads=(SCORE,),
+    settings=lambda run: run.config.topics.prompt_tokens,
+    tasks=lambda run: {ONLY: Task()} if SCORE.planned(run) else {},
     table="topics",
-    check=lambda run, thorough: check_engine(run.frozen, thorough),
-    starts_engine=True,
+    check=TRANSLATE.check,
 )
-REPORT = Stage("report", lambda run: [report_task(run)], lazy("stages.release.report:report_stage"), reads_usage=True)
-PAGE = Stage(
-    "report", lambda run: [results_task(run)], lazy("stages.release.ablation:write_page"), writes="report/index.html"
+REPORT = Stage(
+    "report",
+    for_each_task("stages.release.report:report_task"),
+    Needs(("report",)),
+    Manifest,
+    reads=(TRANSLATE, PILOT, PROXY, SCORE, PLAN, SELECT, TOPICS),
+    settings=_report_settings,
+    editable=lambda run: ["report/index.html", *([CARD] if splits_written(run) else [])],
+    after_withdrawal=withdraw_card,
+    reads_usage=True,
 )
+
+
+def read_plan(run: RunFolder) -> Plan | None:
+    """Return the plans of all splits as one, or None unless all are made."""
+    if not PLAN.is_complete(run):
+        return None
+    splits = {}
+    for name in PLAN.planned(run):
+        plan = Plan.read(PLAN.manifest_path(run, name))
+        if name != VALIDATION or plan.validation_keys:
+            splits[name] = plan.splits[name]
+    return plan.model_copy(update={"splits": splits})
+
+
+def splits_written(run: RunFolder) -> bool:
+    return PLAN.is_complete(run) and len(SELECT.results(run)) == len(SELECT.planned(run))
+
+
+def read_topics(run: RunFolder) -> dict[str, str]:
+    return topics.names if (topics := TOPICS.results(run).get(ONLY)) else {}

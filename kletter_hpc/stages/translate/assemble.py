@@ -1,55 +1,44 @@
 """Making the records of a finished shard from its journals, in source order."""
 
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
+from msgspec import Raw
 
 from kletter_hpc.common.parallel import batched
 from kletter_hpc.inputs.rows import Row
-from kletter_hpc.stages.prepare.shards import Index, ShardReader
+from kletter_hpc.stages.prepare.shards import ShardReader, read_index
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.ledger import Entry, Ledger
 from kletter_hpc.stages.translate.output import ShardWriter
+from kletter_hpc.stages.translate.records import Origin, Rejected, Translated, rejection
 from kletter_hpc.store.attempts import Attempt, read_heartbeats
 from kletter_hpc.text import tokens
 
 _BATCH_CHARACTERS = 250_000
 
 
-def commit_shard(attempt: Attempt, index: Index, reader: ShardReader, ledger: Ledger, counter: tokens.Counter) -> None:
-    with ShardWriter(attempt, index) as writer:
-        for row, entries, record in _records(attempt, reader, ledger, counter):
-            writer.statistics.add_retries(row, entries)
-            writer.add(row, record, signals_of(entries))
-        writer.commit(
-            beat.splitter for beat in read_heartbeats(attempt.run, "translate", attempt.task) if beat.splitter
-        )
+def commit_shard(
+    run: RunFolder, attempt: Attempt, reader: ShardReader, ledger: Ledger, counter: tokens.Counter
+) -> None:
+    translate, model = run.config.translate, run.config.engine.model
+    buckets = translate.bucket_names
+    with ShardWriter(run, attempt, read_index(run)) as writer:
+        for rows in batched(reader.in_order(), lambda row: len(row.text) + 200, _BATCH_CHARACTERS):
+            attempt.check_stop()
+            entries = [[] if row.reason else ledger.entries(row.position) for row in rows]
+            records = [
+                _record(row, buckets[translate.bucket_index(row.tokens)], chunks, model)
+                for row, chunks in zip(rows, entries, strict=True)
+            ]
+            uncounted = [record for record in records if isinstance(record, Translated) and not record.token_count]
+            for translated, count in zip(uncounted, counter.count_each([each.text for each in uncounted]), strict=True):
+                translated.token_count = count
+            for row, chunks, record in zip(rows, entries, records, strict=True):
+                writer.statistics.add_retries(row, chunks)
+                writer.add(row, record, signals_of(chunks))
+        writer.commit(beat.splitter for beat in read_heartbeats(run, attempt.stage, {attempt.task}) if beat.splitter)
 
 
 def signals_of(entries: list[Entry]) -> list[int]:
     return [sum(column) for column in zip(*(entry.signals for entry in entries), strict=True)]
-
-
-def _records(
-    attempt: Attempt, reader: ShardReader, ledger: Ledger, counter: tokens.Counter
-) -> Iterator[tuple[Row, list[Entry], dict[str, Any]]]:
-    translate = attempt.run.config.translate
-    buckets, model = translate.bucket_names, attempt.run.config.engine.model
-    for rows in batched(chain.from_iterable(reader.in_order()), lambda row: len(row.text) + 200, _BATCH_CHARACTERS):
-        attempt.check_stop()
-        part: list[tuple[Row, list[Entry], dict[str, Any]]] = []
-        for row in rows:
-            if row.reason:
-                part.append((row, [], _rejection(row, None, None)))
-                continue
-            entries, bucket = ledger.entries(row.position), buckets[translate.bucket_index(row.tokens)]
-            record = (
-                _rejection(row, bucket, entries[0]) if entries[0].reason else _translation(row, bucket, entries, model)
-            )
-            part.append((row, entries, record))
-        recount = [record for _, _, record in part if record.get("token_count", 0) is None]
-        for record, count in zip(recount, counter.count_each([each["text"] for each in recount]), strict=True):
-            record["token_count"] = count
-        yield from part
 
 
 def joined(row: Row, entries: list[Entry]) -> tuple[str, list[tuple[int, int, int, int]]]:
@@ -63,37 +52,26 @@ def joined(row: Row, entries: list[Entry]) -> tuple[str, list[tuple[int, int, in
     return "".join(pieces) + row.text[position:], chunks
 
 
-def _translation(row: Row, bucket: str | None, entries: list[Entry], model: str) -> dict[str, Any]:
+def _record(row: Row, bucket: str, entries: list[Entry], model: str) -> Translated | Rejected:
+    if row.reason:
+        return rejection(row, None, row.reason, row.detail)
+    if (first := entries[0]).reason:
+        detail = f"chunk {first.index + 1} of {first.count}: {', '.join(first.failures)}. {first.detail}".strip()
+        rejected = rejection(row, bucket, first.reason, detail)
+        rejected.last_attempt, rejected.failed_span = first.text, (first.start, first.end)
+        return rejected
     text, chunks = joined(row, entries)
-    return {
-        "id": (row.id),
-        "text": text,
-        "metadata": (row.metadata),
-        "cluster_id": (row.cluster),
-        "bucket": bucket,
-        "token_count": entries[0].tokens if text == entries[0].text else None,
-        "source_token_count": row.tokens,
-        "origin": {"file": row.file, "row": row.row},
-        "passed_through": entries[0].end == 0,
-        "chunks": chunks,
-        "warnings": sorted({warning for entry in entries for warning in entry.warnings}),
-        "model": model,
-    }
-
-
-def _rejection(row: Row, bucket: str | None, entry: Entry | None) -> dict[str, Any]:
-    return {
-        "id": (row.id),
-        "reason": entry.reason if entry else row.reason,
-        "detail": f"chunk {entry.index + 1} of {entry.count}: {', '.join(entry.failures)}. {entry.detail}".strip()
-        if entry
-        else row.detail,
-        "source": row.text,
-        "last_attempt": entry.text if entry else None,
-        "failed_span": (entry.start, entry.end) if entry else None,
-        "metadata": (row.metadata),
-        "cluster_id": (row.cluster),
-        "bucket": bucket,
-        "source_token_count": row.tokens,
-        "origin": {"file": row.file, "row": row.row},
-    }
+    return Translated(
+        id=Raw(row.id),
+        text=text,
+        metadata=Raw(row.metadata),
+        cluster_id=Raw(row.cluster),
+        bucket=bucket,
+        token_count=first.tokens if text == first.text else 0,  # The others are counted afterwards, in a batch.
+        source_token_count=row.tokens,
+        origin=Origin(row.file, row.row),
+        passed_through=first.end == 0,
+        chunks=chunks,
+        warnings=sorted({warning for entry in entries for warning in entry.warnings}),
+        model=model,
+    )

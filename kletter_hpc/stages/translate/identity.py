@@ -4,20 +4,12 @@ from typing import Any
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.common.zstd import read_lines
+from kletter_hpc.stages.run import RunFolder, RunSettings
+from kletter_hpc.stages.translate.records import ShardManifest, Translated, decode
 from kletter_hpc.store import files
-from kletter_hpc.store.folder import RunFolder
 from kletter_hpc.store.record import Record
 
-# These engine arguments change the model's output. All others are layout, and free.
-_PRECISION = (
-    "dtype",
-    "quantization",
-    "kv_cache_dtype",
-    "mamba_ssm_cache_dtype",
-    "hf_overrides",
-    "compute_type",
-)
 # Files count by their content, so that they may move. Checks may be eased when one holds up a run.
 _FREE = (
     "input.paths",
@@ -36,42 +28,88 @@ class Identity(Record):
     """The concurrency that strands are cut for, kept so that changing it changes no prompt."""
 
 
-def settings_of(frozen: Frozen) -> dict[str, Any]:
-    config, engine = frozen.config, frozen.config.engine
-    args = {k: v for k, v in engine.args.items() if engine.kind == "openai" or k in _PRECISION}
+def settings_of(settings: RunSettings) -> dict[str, Any]:
+    """Return the settings that decide the translations, under the names that a user knows them by."""
+    config, engine = settings.config, settings.config.engine
     tables = config.model_dump(mode="json", include={"input", "translate", "sampling"})
-    tables["engine"] = {"kind": engine.kind, "prefix": engine.prefix} | {f"args.{k}": v for k, v in args.items()}
-    settings = {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
-    settings["translate.prompt"] = f"text {fingerprint(frozen.prompt)}"
-    settings["engine.model"] = engine.model
-    if frozen.kind == "redo" and config.redo:
-        settings |= {"redo.rejected": config.redo.rejected, "the score below which it redoes": frozen.redo_below}
-    settings |= {key: f"files {model.digest}" for key, model in frozen.models.items()}
-    return {key: value for key, value in settings.items() if key not in _FREE} | {"the input files": frozen.index_task}
+    tables["engine"] = {"kind": engine.kind, "prefix": engine.prefix, "model": engine.model}
+    tables["engine.args"] = engine.output_args
+    fixed = {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
+    fixed["translate.prompt"] = f"text {fingerprint(settings.prompt)}"
+    fixed |= settings.further_identity | {key: f"files {model.digest}" for key, model in settings.models.items()}
+    return {key: value for key, value in fixed.items() if key not in _FREE} | {"the input files": settings.corpus_key}
+
+
+class CommittedShard(ShardManifest):
+    """A shard's manifest as it is stored. Its copy of the identity outlasts the loss of identity.json."""
+
+    identity: Identity | None = None
 
 
 def read(run: RunFolder) -> Identity | None:
-    return Identity.read(run.identity_path) if run.identity_path.exists() else None
+    return Identity.read_if_whole(run.path / "identity.json")
 
 
-def fix(run: RunFolder) -> None:
-    """Call before saving a translation: the first caller's settings bind all later ones."""
-    if not run.identity_path.exists():
-        identity = Identity(settings=settings_of(run.frozen), slots=run.config.engine.slots)
-        files.create(run.identity_path, identity.encode())
-    refuse_changes(run, run.frozen)
+def recall(run: RunFolder) -> Identity | None:
+    """Return the identity from whichever of its copies is left, or None if nothing is translated or no copy is."""
+    if identity := read(run):
+        return identity
+    for path in run.path.glob("work/translate/*.json"):
+        if (shard := CommittedShard.read_if_whole(path)) and shard.identity:
+            return shard.identity
+    return _of(run.settings) if run.exists and _has_translations(run) else None
 
 
-def refuse_changes(run: RunFolder, frozen: Frozen) -> None:
-    if (identity := read(run)) is None:
-        return
-    before, now = identity.settings, settings_of(frozen)
+def restore(run: RunFolder) -> None:
+    """Write identity.json again if it was lost."""
+    if not read(run) and (identity := recall(run)):
+        files.replace(run.path / "identity.json", identity.encode())
+
+
+def fix(run: RunFolder) -> Identity:
+    """Bind all later translations to this run's settings. Call this before saving a translation."""
+    if not (identity := read(run)):
+        files.create(run.path / "identity.json", _of(run.settings).encode())
+        identity = Identity.read(run.path / "identity.json")
+    refuse_other(identity, run, run.settings)
+    return identity
+
+
+def refuse_changes(run: RunFolder, settings: RunSettings, *, adopt: bool = False) -> None:
+    """Refuse settings that the run's translations were not made with, or may not have been."""
+    if identity := recall(run):
+        refuse_other(identity, run, settings)
+    elif _has_translations(run):
+        first = (line for path in sorted(run.path.glob("translated/*.zst"))[:1] for line in read_lines(path))
+        model = next((record.model for record in decode(Translated, first)), "")
+        if model not in ("", settings.config.engine.model):
+            raise KletterError(
+                f"{run.path} holds translations by {model}, which is not engine.model; name another folder"
+            )
+        if not adopt:
+            raise KletterError(
+                f"{run.path} holds translations, but every record of their settings is gone. If this config made them, "
+                "`kletter verify CONFIG --repair` takes them in. Otherwise name another folder"
+            )
+
+
+def refuse_other(identity: Identity, run: RunFolder, settings: RunSettings) -> None:
+    before, now = identity.settings, settings_of(settings)
     changed = [key for key in before | now if before.get(key) != now.get(key)]
     if len(changed) > 1 and "the input files" in changed:
-        changed.remove("the input files")  # their fingerprint follows the other settings
+        changed.remove("the input files")  # Their fingerprint follows the other settings.
     if changed:
         changes = "".join(f"\n  {key}: was {before.get(key)!r}, is {now.get(key)!r}" for key in changed)
-        key = f"{frozen.kind}.dir"
         raise KletterError(
-            f"{run.path} holds translations made with other settings:{changes}\nRestore them, or set a new {key}."
+            f"{run.path} holds translations made with other settings:{changes}\n"
+            f"Restore them, or set a new {settings.kind}.dir."
         )
+
+
+def _of(settings: RunSettings) -> Identity:
+    return Identity(settings=settings_of(settings), slots=settings.config.engine.slots)
+
+
+def _has_translations(run: RunFolder) -> bool:
+    places = ("translated/*.zst", "work/translate/*.json", "work/translate/*/*/journal")
+    return any(path.stat().st_size for pattern in places for path in run.path.glob(pattern))

@@ -47,7 +47,7 @@ class Ledger:
     """Keeps where each record is, some twenty bytes a document, and leaves the text on disk."""
 
     def __init__(self, attempt: Attempt, rows: int) -> None:
-        self.translated = self.source_tokens = self.tokens = 0
+        self.translated = self.source_tokens = self.tokens = self.rejected_tokens = 0
         self.rejected: Counter[str] = Counter()
         self._first = array("q", [_NOT_DONE]) * rows
         self._places = array("q")
@@ -97,6 +97,7 @@ class Ledger:
         chunks = document.plans.setdefault(entry.plan, {})
         if entry.reason:
             self.rejected[entry.reason] += 1
+            self.rejected_tokens += entry.document_tokens
             self.tokens -= document.tokens
             self._finish(entry, [place])
         elif entry.index not in chunks:

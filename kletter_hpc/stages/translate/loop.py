@@ -5,17 +5,22 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from kletter_hpc.checks import Verdict
 from kletter_hpc.common.parallel import batched
+from kletter_hpc.config.translate import Budget
+from kletter_hpc.engines.base import EngineError
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.shards import Shard
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import identity
+from kletter_hpc.stages.translate.crashes import KILLER, MOST_KILLERS, Crashes, Key
 from kletter_hpc.stages.translate.ledger import Entry, Ledger
 from kletter_hpc.stages.translate.prompt import Context
-from kletter_hpc.stages.translate.rejects import Rejects
+from kletter_hpc.stages.translate.review import FEW_DOCUMENTS, SAMPLED_DOCUMENTS, Review, SickEngine, Witnesses
+from kletter_hpc.stages.translate.slots import Slots
 from kletter_hpc.stages.translate.strands import Document, Strand, cut_document, longest_strand, strands
 from kletter_hpc.stages.translate.translator import Job, Translator
 from kletter_hpc.store.attempts import Attempt
@@ -26,23 +31,32 @@ from kletter_hpc.text.signals import pair_signals
 _TICK_SECONDS = 0.25
 _BATCH_STRANDS = 128
 _BATCH_TOKENS = 100_000
+# A restart earns an engine that has gone bad another attempt only if it did this share of the shard first.
+_WORTH_A_RESTART = 0.1
 
 
 class ShardLoop:
-    """Each slot works through a strand and takes the next, so a chunk's successor never queues."""
+    """Each strand takes a slot and keeps it until it ends, so a chunk's successor never queues."""
 
     def __init__(
-        self, attempt: Attempt, shard: Shard, rows: Iterable[Row], ledger: Ledger, counter: tokens.Counter
+        self,
+        run: RunFolder,
+        attempt: Attempt,
+        shard: Shard,
+        rows: Iterable[Row],
+        sample: Callable[[int], list[Row]],
+        ledger: Ledger,
+        counter: tokens.Counter,
     ) -> None:
-        self._attempt, self._shard, self._rows = attempt, shard, rows
-        self._ledger, self._counter = ledger, counter
-        self._config = attempt.run.config
-        self._slots = self._config.engine.slots
+        """`rows` come in the order in which they are to start, and `sample` returns so many random ones."""
+        self._run, self._attempt, self._shard, self._rows, self._sample = run, attempt, shard, rows, sample
+        self._ledger, self._counter, self._config = ledger, counter, run.config
+        self._budgets = self._config.translate.budgets()
+        self._slots, self._crashes = Slots(self._config.engine.slots, self._on_idle), Crashes(attempt)
         self._ready: asyncio.Queue[Strand | None] = asyncio.Queue(2 * _BATCH_STRANDS)
-        self._sent: dict[int, float] = {}
-        self._rejects = Rejects(ledger, self._config.run.max_reject_share)
+        self._in_flight: dict[Key, tuple[float, Document, Job]] = {}
         self._resumed_at = (ledger.source_tokens, ledger.tokens)
-        self._identity_fixed = False
+        self._identity_fixed = self._engine_has_worked = False
         self._saving = threading.Lock()
         self._save(self._progress())
 
@@ -51,89 +65,137 @@ class ShardLoop:
         ended = self._ledger.translated + self._ledger.rejected.total() + sum(self._shard.bad_rows.values())
         return ended == self._shard.rows
 
-    async def run(self, translator: Translator) -> None:
-        supervisor = asyncio.create_task(self._supervise(translator))
-        work = asyncio.create_task(self._work(translator))
+    async def run(self, translator: Translator, witnesses: Witnesses) -> None:
+        self._translator, self._witnesses = translator, witnesses
+        self._review = Review(translator, witnesses, self._slots, self._sampled_jobs, self._config.run.max_reject_share)
+        tasks = [asyncio.create_task(work) for work in (self._work(), self._supervise(), self._review.run())]
+        done: set[asyncio.Task[None]] = set()
         try:
-            done, _ = await asyncio.wait([work, supervisor], return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._time_unsaved()
-            supervisor.cancel()
-            work.cancel()
-            await asyncio.gather(work, supervisor, return_exceptions=True)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            error = next(filter(None, (task.exception() for task in done)), None)
+            while isinstance(error, ExceptionGroup):  # Every request meets the same dead engine.
+                error = error.exceptions[0]
+            narrowed = isinstance(error, EngineError) and not isinstance(error, SickEngine) and self._note_crash(error)
             with contextlib.nullcontext() if self.finished else contextlib.suppress(OSError):
                 self._save(self._progress())
+        beat = self._attempt.beat
+        if isinstance(error, SickEngine):
+            beat.progressed = beat.new_units >= _WORTH_A_RESTART * beat.units
+        beat.progressed |= narrowed
+        if error:
+            raise error
 
-    async def _work(self, translator: Translator) -> None:
-        await translator.warm_up()
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._feed())
-                for slot in range(self._slots):
-                    group.create_task(self._fill_slot(slot, translator))
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None  # every slot meets the same dead engine
-        self._rejects.close_shard(self._shard.rows - sum(self._shard.bad_rows.values()))
+    async def _work(self) -> None:
+        await self._translator.warm_up()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._feed())
+            with self._slots.busy():
+                while strand := await self._ready.get():
+                    await self._slots.take()
+                    group.create_task(self._translate_strand(strand))
 
-    async def _supervise(self, translator: Translator) -> None:
+    async def _supervise(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             self._time_unsaved()
             await asyncio.to_thread(self._save, self._progress())
             self._attempt.check_stop()
-            translator.engine.check_health()
+            self._translator.engine.check_health()
+
+    def _on_idle(self) -> None:
+        if not self._review.begin():
+            self._crashes.send_next_alone()
 
     async def _feed(self) -> None:
         batches = batched(self._pending(), _size, _BATCH_TOKENS)
         while batch := await asyncio.to_thread(next, batches, None):
             for strand in batch:
                 await self._ready.put(strand)
-        for _ in range(self._slots):
-            await self._ready.put(None)
+        await self._ready.put(None)
 
     def _pending(self) -> Iterator[Strand]:
-        translate, fixed = self._config.translate, identity.read(self._attempt.run)
-        limit = longest_strand(translate, self._shard, fixed.slots if fixed else self._slots)
-        budgets = translate.budgets()
+        fixed = identity.read(self._run)
+        limit = longest_strand(self._config.translate, self._shard, (fixed or self._config.engine).slots)
         for row in self._rows:
-            if not row.reason and not self._ledger.is_done(row.position):
-                document = cut_document(
-                    row, budgets[translate.bucket_index(row.tokens)], self._counter, translate.protect
-                )
+            if row.reason:
+                continue
+            if not self._ledger.is_done(row.position):
+                document = self._cut(row)
                 document.saved = self._ledger.saved_texts(row.position, document.plan)
                 yield from strands(document, limit)
+            elif self._witnesses.lacks(min(row.tokens, self._budget(row).chunk_tokens - 1)):
+                first = self._ledger.entries(row.position)[0]
+                if first.end and not first.reason and not first.failures:
+                    text = row.text[first.start : first.end]
+                    self._witnesses.add(Job(text, first.source_tokens, self._budget(row), Context(), urgent=True))
 
-    async def _fill_slot(self, slot: int, translator: Translator) -> None:
-        while strand := await self._ready.get():
-            document, previous = strand.document, None
-            for index in strand.indices:
-                if self._ledger.is_done(document.row.position) or document.row.position in self._rejects:
-                    break  # another of its strands was rejected
-                if index in document.saved:
-                    previous = document.saved[index]
-                    continue
-                self._sent[slot] = time.monotonic()
-                previous = await self._translate(translator, document, index, previous)
-                del self._sent[slot]
+    def _budget(self, row: Row) -> Budget:
+        return self._budgets[self._config.translate.bucket_index(row.tokens)]
 
-    async def _translate(self, translator: Translator, document: Document, index: int, previous: str | None) -> str:
-        row, chunk = document.row, document.chunks[index]
-        text = row.text[chunk.start : chunk.end]
-        job = Job(
-            text,
-            chunk.tokens,
-            document.budget,
-            self._context(document, index, previous),
-            previous is not None,
+    def _cut(self, row: Row) -> Document:
+        return cut_document(row, self._budget(row), self._counter, self._config.translate.protect)
+
+    def _sampled_jobs(self) -> list[Job]:
+        """Return the first chunks of random documents, without those that are known to be difficult."""
+        rows = [row for row in self._sample(SAMPLED_DOCUMENTS) if not row.reason and not row.detail]
+        jobs = [self._job(self._cut(row), 0, None) for row in rows if (row.position, 0) not in self._crashes]
+        return [job for job in jobs if job.text]
+
+    async def _translate_strand(self, strand: Strand) -> None:
+        document, previous = strand.document, None
+        for index in strand.indices:
+            if self._ledger.is_done(document.row.position):
+                break  # Another of its strands was rejected.
+            previous = (
+                document.saved[index] if index in document.saved else await self._translate(document, index, previous)
+            )
+        self._slots.give_back()
+
+    async def _translate(self, document: Document, index: int, previous: str | None) -> str:
+        job, key = self._job(document, index, previous), (document.row.position, index)
+
+        async def review(job: Job) -> float:
+            self._in_flight.pop(key, None)
+            flakiness = await self._slots.without_slot(self._review.request(job))
+            self._in_flight[key] = time.monotonic(), document, job
+            return flakiness
+
+        if key in self._crashes:
+            await self._slots.without_slot(self._crashes.wait_for_turn(key))
+            if self._crashes.deaths_alone[key] and not self._engine_has_worked:
+                await review(job)
+                self._engine_has_worked = bool(self._witnesses) or self._shard.rows <= FEW_DOCUMENTS
+        self._in_flight[key] = time.monotonic(), document, job
+        # That a redo fails where its parent failed says nothing against the engine.
+        verdict = (
+            await self._translator.translate(job, None if document.row.detail else review) if job.text else Verdict("")
         )
-        verdict = await translator.translate(job) if text else Verdict("")
+        del self._in_flight[key]
+        if key in self._crashes:
+            self._crashes.end_turn(key)
+        self._record(document, index, job, verdict)
+        if job.text and not verdict.faults:
+            self._engine_has_worked = True
+            self._review.note_pass(job)
+        return verdict.text
+
+    def _job(self, document: Document, index: int, previous: str | None) -> Job:
+        start, end, size = document.chunks[index]
+        context = self._context(document, index, previous)
+        return Job(document.row.text[start:end], size, document.budget, context, urgent=previous is not None)
+
+    def _record(self, document: Document, index: int, job: Job, verdict: Verdict) -> None:
+        row, chunk = document.row, document.chunks[index]
         reason = verdict.faults[0] if verdict.faults else None
         output_tokens = 0 if reason else self._counter.count(verdict.text)
         if not reason:
-            translator.observe(chunk.tokens, output_tokens)
-        # That a redo fails where its parent failed says nothing against the engine.
-        (self._rejects.hold if reason and not row.detail else self._ledger.add)(
+            self._translator.observe(chunk.tokens, output_tokens)
+        self._ledger.add(
             Entry(
                 position=row.position,
                 document_tokens=row.tokens,
@@ -148,14 +210,23 @@ class ShardLoop:
                 warnings=verdict.warnings,
                 failures=job.failures,
                 wasted_tokens=job.wasted,
-                signals=[] if reason else pair_signals(text, verdict.text),
+                signals=[] if reason else pair_signals(job.text, verdict.text),
                 reason=reason,
                 detail=job.detail,
             )
         )
-        if text and not reason and self._ledger.is_done(row.position):
-            self._rejects.note_success()
-        return verdict.text
+
+    def _note_crash(self, error: EngineError) -> bool:
+        """Write down what the engine died on, and return whether that has singled out one chunk."""
+        self._crashes.record(list(self._in_flight))
+        if len(self._in_flight) != 1 or not self._engine_has_worked or self._ledger.rejected[KILLER] >= MOST_KILLERS:
+            return False
+        [(key, (_, document, job))] = self._in_flight.items()
+        if self._crashes.deaths_alone[key]:
+            job.failures.append(KILLER)
+            job.detail = f"The engine failed twice with nothing else in flight: {error}"
+            self._record(document, key[1], job, Verdict("", [KILLER]))
+        return key in self._crashes
 
     def _context(self, document: Document, index: int, previous: str | None) -> Context:
         if index == 0:
@@ -168,10 +239,10 @@ class ShardLoop:
         return Context(translation, source[-2 * len(translation) :]) if translation else Context()
 
     def _save(self, progress: dict[str, Any]) -> None:
-        """Progress is told only once it is on disk, since it earns a failing task further attempts."""
+        """Flush the journal, and only then report the progress, since that earns a failing task further attempts."""
         with self._saving:
             if self._ledger.writer.has_pending and not self._identity_fixed:
-                identity.fix(self._attempt.run)
+                identity.fix(self._run)
                 self._identity_fixed = True
             if self._identity_fixed:
                 self._ledger.writer.flush()
@@ -185,13 +256,15 @@ class ShardLoop:
             "units_done": ledger.source_tokens,
             "translated": ledger.translated,
             "rejected": dict(ledger.rejected + Counter(self._shard.bad_rows)),
+            "rejected_units": ledger.rejected_tokens,
             "new_units": ledger.source_tokens - self._resumed_at[0],
+            "progressed": ledger.source_tokens > self._resumed_at[0],
             "useful_tokens": ledger.tokens - self._resumed_at[1],
         }
 
     def _time_unsaved(self) -> None:
-        now = time.monotonic()
-        self._attempt.beat.unsaved_seconds = sum(now - sent for sent in self._sent.values()) / self._slots
+        now, slots = time.monotonic(), self._config.engine.slots
+        self._attempt.beat.unsaved_seconds = sum(now - sent for sent, _, _ in self._in_flight.values()) / slots
 
 
 def _size(strand: Strand) -> int:

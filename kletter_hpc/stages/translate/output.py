@@ -3,80 +3,102 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Any
-
-import orjson
-from orjson import Fragment
+from pathlib import Path
 
 from kletter_hpc.common.hashing import hash64
 from kletter_hpc.common.zstd import create_zstd
 from kletter_hpc.inputs.rows import Row
-from kletter_hpc.stages.prepare.shards import Index, ShardManifest
-from kletter_hpc.stages.quality.records import Sampled
-from kletter_hpc.stages.translate import sample
+from kletter_hpc.stages.prepare.shards import Index
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate import identity, sample
+from kletter_hpc.stages.translate.limits import exceeds_limit
+from kletter_hpc.stages.translate.records import (
+    CANDIDATES,
+    REJECTED,
+    SIGNALS,
+    TRANSLATED,
+    Rejected,
+    Sampled,
+    Signals,
+    Translated,
+    encode,
+)
+from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.stages.translate.statistics import Statistics
+from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit, seal
 
-_KINDS = ("translated", "rejected", "signals", "candidates")
-
 
 class ShardWriter(ExitStack):
-    def __init__(self, attempt: Attempt, index: Index) -> None:
+    def __init__(self, run: RunFolder, attempt: Attempt, index: Index, kept: dict[str, Path] | None = None) -> None:
+        """Open the shard's files. Those that are `kept` exist already, and are linked instead of written."""
         super().__init__()
         self.statistics = Statistics()
-        self._attempt, self._models = attempt, Counter[str]()
-        self._rates = sample.candidate_rates(index.strata, index.shards[attempt.task].rows)
+        self._run, self._attempt, self._shard = run, attempt, index.shards[attempt.task]
+        self._models = Counter[str]()
+        self._rates = sample.candidate_rates(index.strata, self._shard.rows)
         attempt.folder.mkdir(parents=True, exist_ok=True)
-        self._paths = {kind: attempt.folder / f"{kind}.zst" for kind in _KINDS}
-        self._files = {
-            kind: self.enter_context(create_zstd(path, 1 if kind == "candidates" else 3))
-            for kind, path in self._paths.items()
-        }
+        self._files = {}
+        for name in (TRANSLATED, REJECTED, SIGNALS, CANDIDATES):
+            if kept and name in kept:
+                files.link(kept[name], attempt.folder / name)
+            else:
+                self._files[name] = self.enter_context(
+                    create_zstd(attempt.folder / name, 1 if name == CANDIDATES else 3)
+                )
 
-    def add(self, row: Row, record: dict[str, Any], signals: list[int]) -> None:
-        """Rows come in source order. Id, metadata and cluster are copied from the row, as the JSON that they are."""
+    def add(self, row: Row, record: Translated | Rejected, signals: list[int]) -> None:
+        """Add the record of the next row in source order."""
         self.statistics.add(row, record)
-        copied = {"id": Fragment(row.id), "metadata": Fragment(row.metadata), "cluster_id": Fragment(row.cluster)}
-        self._write("rejected" if "reason" in record else "translated", record | copied)
-        if "reason" in record:
+        if file := self._files.get(REJECTED if isinstance(record, Rejected) else TRANSLATED):
+            file.write(encode(record))
+        if isinstance(record, Rejected):
             return
-        self._models[record["model"]] += 1
-        # What the later stages need of the source, so that they never read it.
-        self._write("signals", [row.cluster, signals, hash64(row.text.strip())])
-        draw, rate = sample.draw(row.file, row.row), self._rates[row.cluster, record["bucket"]]
-        if draw < rate and not record["passed_through"]:
-            own = {key: record[key] for key in ("bucket", "text", "chunks")} | record["origin"]
-            candidate = Sampled(draw=draw, rate=rate, cluster=row.cluster, source=row.text, signals=signals, **own)
-            self._files["candidates"].write(candidate.model_dump_json().encode() + b"\n")
+        self._models[record.model] += 1
+        self._files[SIGNALS].write(encode(Signals(row.cluster, signals, hash64(row.text.strip()))))
+        draw, rate = sample.draw(row.file, row.row), self._rates[row.cluster, record.bucket]
+        if draw < rate and not record.passed_through:
+            place = row.file, row.row, row.cluster, record.bucket
+            self._files[CANDIDATES].write(
+                encode(Sampled(draw, rate, *place, row.text, record.text, record.chunks, signals))
+            )
 
-    def commit(self, splitters: Iterable[str]) -> None:
+    def commit(self, splitters: Iterable[str], default_model: str = "") -> None:
         self.close()
-        attempt, run, statistics = self._attempt, self._attempt.run, self.statistics
-        counted = statistics.record()
+        run, attempt, statistics = self._run, self._attempt, self.statistics
+        counted, stage = statistics.record(), shard_stage(run)
         (attempt.folder / "statistics.json").write_bytes(counted.encode())
-        counts = {"translated": self._models.total(), "rejected": len(counted.events["rejected"])}
         stored = [
             seal(
-                run, self._paths[kind], f"{kind}/{attempt.task}.jsonl.zst" if attempt.stage == run.shard_stage else None
+                run, attempt.folder / name, published_name(name, attempt.task) if attempt.stage == stage.name else None
             )
-            for kind, count in counts.items()
-            if count
+            for name, has_rows in ((TRANSLATED, self._models), (REJECTED, counted.events["rejected"]))
+            if has_rows
         ]
-        stored += [seal(run, attempt.folder / name) for name in ("signals.zst", "candidates.zst", "statistics.json")]
-        manifest = ShardManifest(
+        stored += [seal(run, attempt.folder / name) for name in (SIGNALS, CANDIDATES, "statistics.json")]
+        manifest = identity.CommittedShard(
             attempt=attempt.id,
             files=stored,
-            translated=counts["translated"],
+            translated=self._models.total(),
             tokens=sum(each.tokens for each in counted.strata),
-            wasted_tokens=statistics.wasted_tokens,
             rejected=statistics.totals("rejected"),
+            rejected_source_tokens=statistics.rejected_source_tokens,
             retries=statistics.totals("retries"),
+            wasted_tokens=statistics.wasted_tokens,
             warnings=statistics.totals("warnings"),
             models=self._models,
+            default_model=default_model,
             splitters=sorted(set(splitters)),
+            identity=identity.fix(run),
         )
         commit(attempt, manifest)
+        # Only a bad shard reads the others' manifests. Nobody else would look before the whole array has ended.
+        if attempt.stage == stage.name and exceeds_limit(run, {attempt.task: manifest}, [self._shard]):
+            stage.load_manifests(run, run.committed(stage.name))
+            if problem := stage.problem(run, False):
+                files.replace(run.stage_file(stage.name, "halted"), problem.encode())
 
-    def _write(self, kind: str, record: object) -> None:
-        self._files[kind].write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+
+def published_name(name: str, shard: str) -> str:
+    return f"{name.removesuffix('.zst')}/{shard}.jsonl.zst"

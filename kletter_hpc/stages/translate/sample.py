@@ -9,6 +9,7 @@ from kletter_hpc.stages.prepare.parts import Stratum
 
 # So that a trial of one shard is enough for a proxy.
 _SHARD_CANDIDATES = 2000
+_FLOORS_ADD = 0.25
 
 
 def draw(file: str, row: int) -> float:
@@ -22,10 +23,11 @@ def rates(strata: Iterable[Stratum], documents: int, floor: int) -> dict[tuple[s
         clusters[stratum.cluster] += stratum.documents
         buckets[stratum.bucket] += stratum.documents
         cells.add((stratum.cluster, stratum.bucket))
-    floor = min(floor, max(1, documents // max(len(clusters), 1)))  # many clusters must not multiply the pilot
-    return {
-        (c, b): min(1, max(documents / clusters.total(), floor / clusters[c], floor / buckets[b])) for c, b in cells
-    }
+    share, cluster_floor = documents / max(clusters.total(), 1), float(floor)
+    # Thousands of small clusters must not multiply the pilot, so their floor sinks until it adds little.
+    while sum(max(0, min(cluster_floor, size) - share * size) for size in clusters.values()) > _FLOORS_ADD * documents:
+        cluster_floor *= 0.8
+    return {(c, b): min(1, max(share, cluster_floor / clusters[c], floor / buckets[b])) for c, b in cells}
 
 
 def candidate_rates(corpus: Iterable[Stratum], shard_rows: int) -> dict[tuple[str, str], float]:

@@ -1,18 +1,20 @@
 """Counting what a shard's manifest tells later stages, so that they need not read the shard."""
 
+import contextlib
 from collections import Counter, defaultdict
-from typing import Any
 
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.parts import Strata
-from kletter_hpc.stages.prepare.shards import ShardStatistics
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.histogram import length_bin, ratio_bin
 from kletter_hpc.stages.translate.ledger import Entry
+from kletter_hpc.stages.translate.records import Rejected, ShardManifest, ShardStatistics, Translated
 
 
 class Statistics:
     def __init__(self) -> None:
-        self.wasted_tokens = 0
+        self.wasted_tokens = self.rejected_source_tokens = 0
         self.strata = Strata()
         self._events: dict[str, dict[str, Counter[str]]] = {
             kind: defaultdict(Counter) for kind in ("rejected", "retries", "warnings")
@@ -28,22 +30,27 @@ class Statistics:
             for fault in entry.failures:
                 self._events["retries"][fault][row.cluster] += 1
 
-    def inherit_retries(self, earlier: ShardStatistics, wasted_tokens: int) -> None:
-        self.wasted_tokens += wasted_tokens
-        for fault, clusters in earlier.events["retries"].items():
+    def inherit_retries(self, run: RunFolder, earlier: ShardManifest) -> None:
+        """Count the retries of an earlier commit too. If its statistics are lost, they count for no cluster."""
+        self.wasted_tokens += earlier.wasted_tokens
+        retries = {fault: {"null": count} for fault, count in earlier.retries.items()}
+        with contextlib.suppress(KletterError):
+            retries = earlier.read_statistics(run).events["retries"]
+        for fault, clusters in retries.items():
             self._events["retries"][fault].update(clusters)
 
-    def add(self, row: Row, record: dict[str, Any]) -> None:
+    def add(self, row: Row, record: Translated | Rejected) -> None:
         self._source_tokens[row.cluster] += row.tokens
-        if "reason" in record:
-            self._events["rejected"][record["reason"]][row.cluster] += 1
+        if isinstance(record, Rejected):
+            self._events["rejected"][record.reason][row.cluster] += 1
+            self.rejected_source_tokens += row.tokens
             return
-        for warning in record["warnings"]:
+        for warning in record.warnings:
             self._events["warnings"][warning][row.cluster] += 1
-        self.strata.add(row.cluster, record["bucket"], record["token_count"])
+        self.strata.add(row.cluster, record.bucket, record.token_count)
         self._source_lengths[length_bin(row.tokens)] += 1
-        self._lengths[record["bucket"]][length_bin(record["token_count"])] += 1
-        self._ratios[ratio_bin(len(record["text"]), len(row.text))] += 1
+        self._lengths[record.bucket][length_bin(record.token_count)] += 1
+        self._ratios[ratio_bin(len(record.text), len(row.text))] += 1
 
     def totals(self, kind: str) -> dict[str, int]:
         return {name: clusters.total() for name, clusters in self._events[kind].items()}

@@ -1,9 +1,10 @@
-"""Translating one chunk: ask, check, and climb the ladder of retries."""
+"""Translating one chunk: ask, check, and retry with settings that suit the fault."""
 
 import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,18 +12,18 @@ from kletter_hpc.checks import Checker, Verdict
 from kletter_hpc.checks.loops import is_looping
 from kletter_hpc.config.translate import Budget
 from kletter_hpc.engines.base import Engine, Request, RequestError
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.probe import Probe
 from kletter_hpc.stages.translate.prompt import Context, Prompt
 from kletter_hpc.stages.translate.retries import RetrySettings, next_retry
 from kletter_hpc.text import protect
 from kletter_hpc.text.chunks import pack, tail
-from kletter_hpc.text.languages import language
 from kletter_hpc.text.tokens import Counter
 
 _CAP_MARGIN = 1.4
 _SMALLEST_PIECE = 48
 _FREE_OUTAGES = 3
+_NEGLIGIBLE_CHANCE = 1e-4
 _PROTECTION = ("lost_protected", "lost_url", "lost_markup")
 _PROBE_BUDGET = Budget(chunk_tokens=0, context_tokens=0, alpha=8, beta=0, max_output_tokens=256)
 
@@ -45,14 +46,16 @@ class Job:
 
 
 class Translator:
-    def __init__(self, frozen: Frozen, engine: Engine, counter: Counter) -> None:
+    def __init__(self, settings: RunSettings, engine: Engine, counter: Counter) -> None:
         self.engine, self._counter = engine, counter
-        self._config = config = frozen.config
-        source = language(config.translate.source, config.translate.source_name)
-        target = language(config.translate.target, config.translate.target_name)
-        self._prompt = Prompt(frozen.prompt, source.name, target.name)
+        self._config = config = settings.config
+        source, target = settings.languages
+        identifier = settings.language_model
+        self._prompt = Prompt(settings.prompt, source.name, target.name)
         tolerated = [*config.checks.tolerate, *(() if config.translate.protect else _PROTECTION)]
-        self._checker = Checker(source, target, frozen.language_model, self._prompt.instruction, tolerated)
+        self._checker = Checker(
+            source, target, identifier.path if identifier else None, self._prompt.instruction, tolerated
+        )
         self._probes = config.translate.probes or source.probes
         self.probe = Probe(self._translate_probe, self._probes, config.engine.retry_seconds)
         self._suspects = asyncio.Lock()
@@ -68,8 +71,12 @@ class Translator:
         self._source_tokens += source_tokens
         self._output_tokens += output_tokens
 
-    async def translate(self, job: Job) -> Verdict:
-        """A verdict with faults is final: the engine was seen to work before and after the last try."""
+    async def translate(self, job: Job, review: Callable[[Job], Awaitable[float]] | None = None) -> Verdict:
+        """Return a verdict whose faults, if it has any, are final.
+
+        The engine is examined before and after the last try, by `review` or else by the test sentence. A review
+        returns how often the engine fails on good chunks, and the tries go on until that cannot explain the failures.
+        """
         retry, attempts = RetrySettings(), self._config.translate.max_attempts
         while True:
             verdict = await self._try_through_outages(job, retry)
@@ -79,13 +86,23 @@ class Translator:
             retry = next_retry(retry, fault, repeated=fault in job.failures)
             job.failures.append(fault)
             job.wasted = job.generated
-            if len(job.failures) >= attempts - 1:
-                await self.probe.confirm()
-            if len(job.failures) == attempts:
-                return verdict
+            if (further := len(job.failures) - attempts + 1) >= 0:
+                if not review:
+                    await self.probe.confirm()
+                flakiness = await review(job) if review else 0
+                if further and flakiness**further < _NEGLIGIBLE_CHANCE:
+                    return verdict
+                if further:  # Smaller pieces would give a flaky engine more chances to fail.
+                    retry = RetrySettings()
+
+    async def try_once(self, job: Job) -> Verdict:
+        return await self._try_through_outages(job, RetrySettings())
 
     async def _try_through_outages(self, job: Job, retry: RetrySettings) -> Verdict:
-        """An outage uses up no attempt. But this text may be its cause, so the usual suspects then take turns."""
+        """Try once, not counting outages.
+
+        Chunks that were in flight during repeated outages are retried one at a time, to find the one that causes them.
+        """
         while True:
             suspect, job.detail = job.outages >= _FREE_OUTAGES, ""
             async with self._suspects if suspect else contextlib.nullcontext():

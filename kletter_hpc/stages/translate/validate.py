@@ -1,21 +1,18 @@
 """Finding, before any work, the translate settings that cannot work together."""
 
-import json
 import math
 
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.prompt import Context, Prompt
-from kletter_hpc.text.languages import language
 from kletter_hpc.text.tokens import load_counter
 
 _CHAT_FRAME_TOKENS = 64
 
 
-def validate(frozen: Frozen) -> None:
-    config, translate = frozen.config, frozen.config.translate
-    source = language(translate.source, translate.source_name)
-    target = language(translate.target, translate.target_name)
+def validate(settings: RunSettings) -> None:
+    config, translate = settings.config, settings.config.translate
+    source, target = settings.languages
     if source.name == target.name:
         raise KletterError(f"translate.source and translate.target are both {source.name}")
     if not (translate.probes or source.probes):
@@ -23,7 +20,7 @@ def validate(frozen: Frozen) -> None:
             f"translate.probes: give one or more easy sentences in {source.name}, "
             "by which a broken engine is told from a bad document"
         )
-    prompt = Prompt(frozen.prompt, source.name, target.name)
+    prompt = Prompt(settings.prompt, source.name, target.name)
     budgets = dict(zip(translate.bucket_names, translate.budgets(), strict=True))
     # A chunk is no longer than its bucket's longest document.
     edges = [*translate.bucket_edges, math.inf]
@@ -34,15 +31,9 @@ def validate(frozen: Frozen) -> None:
                 f"bucket {name}: max_output_tokens ({budget.max_output_tokens}) would cut off the translation of "
                 f"a chunk of {longest[name]} tokens; raise it, or lower chunk_tokens"
             )
-    if config.engine.kind != "vllm":
+    if (length := config.engine.context_length(settings.engine_setup)) is None:
         return
-    settings = json.loads((frozen.models["engine.model"].path / "config.json").read_bytes())
-    length = config.engine.args.get("max_model_len") or settings.get("text_config", settings).get(
-        "max_position_embeddings"
-    )
-    if not isinstance(length, int) or length < 0:
-        return
-    counter = load_counter(frozen.models["engine.tokenizer"].path)
+    counter = load_counter(settings.models["engine.tokenizer"].path)
     instruction = sum(counter.count(text) for _, text in prompt.render("a", Context("a"))) + _CHAT_FRAME_TOKENS
     for name, budget in budgets.items():
         chunk, context = longest[name], budget.context_tokens

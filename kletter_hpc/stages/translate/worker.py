@@ -1,58 +1,67 @@
-"""The translate stage: one task per shard, one engine per process."""
+"""Doing translate tasks: one task for each shard, and one engine for each process."""
 
 import asyncio
 import gc
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from kletter_hpc.engines import check_engine, start_engine
-from kletter_hpc.engines.base import Engine
+from kletter_hpc.common.errors import PermanentError
+from kletter_hpc.engines import start_engine
+from kletter_hpc.engines.base import Engine, EngineError
 from kletter_hpc.stages.prepare.shards import ShardReader, read_index
-from kletter_hpc.stages.run import Frozen
+from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.assemble import commit_shard
+from kletter_hpc.stages.translate.engine import start_run_engine
 from kletter_hpc.stages.translate.ledger import Ledger
 from kletter_hpc.stages.translate.loop import ShardLoop
+from kletter_hpc.stages.translate.restore import restore_shard
+from kletter_hpc.stages.translate.review import Witnesses
 from kletter_hpc.stages.translate.translator import Translator
 from kletter_hpc.store.attempts import Attempt
-from kletter_hpc.store.folder import RunFolder
-from kletter_hpc.store.stage import Stage, Worker
+from kletter_hpc.store.stage import Worker
 from kletter_hpc.text.split import splitter
 from kletter_hpc.text.tokens import load_counter
 
-log = logging.getLogger(__name__)
-
 
 @contextmanager
-def translate_worker(run: RunFolder, start: Callable[[Frozen], Engine] = start_engine) -> Iterator[Worker]:
-    """The engine starts when a shard first needs it, and serves the shards after that too."""
-    index = read_index(run)
-    assert index, "the index stage comes first"
-    counter = load_counter(run.frozen.models["engine.tokenizer"].path)
+def translate_worker(
+    run: RunFolder, start: Callable[[RunFolder, Attempt], Engine] = start_run_engine
+) -> Iterator[Worker]:
+    """Yield the worker. The engine starts when a shard first needs it, and serves the shards after that too."""
+    counter, witnesses = load_counter(run.settings.models["engine.tokenizer"].path), Witnesses()
     translator: Translator | None = None
 
     async def translate(attempt: Attempt, loop: ShardLoop) -> None:
         nonlocal translator
-        if translator is None:
-            log.info("starting the %s engine with %s", run.config.engine.kind, run.config.engine.model)
-            translator = Translator(run.frozen, start(run.frozen), counter)
+        translator = translator or Translator(run.settings, start(run, attempt), counter)
         attempt.beat.ready = time.time()
-        await loop.run(translator)
+        attempt.beat.place.gpus = attempt.beat.place.gpus or run.config.engine.gpus
+        try:
+            await loop.run(translator, witnesses)
+        except EngineError:
+            if not loop.finished:
+                raise
+            await translator.engine.close()  # It died on the last document, which is now rejected.
+            translator = None
 
     def do_shard(attempt: Attempt) -> None:
-        identity.refuse_changes(run, run.frozen)
+        if fixed := identity.read(run):
+            identity.refuse_other(fixed, run, run.settings)
+        if restore_shard(run, attempt, run):
+            return
+        if attempt.restoring:
+            raise PermanentError("the shard's translations have disappeared; run or submit again to translate it anew")
         attempt.beat.splitter = splitter()
         attempt.write_beat()
-        shard = index.shards[attempt.task]
+        shard = read_index(run).shards[attempt.task]
         reader = ShardReader(run, shard)
         with closing(Ledger(attempt, shard.rows)) as ledger:
-            loop = ShardLoop(attempt, shard, reader.longest_first(), ledger, counter)
+            loop = ShardLoop(run, attempt, shard, reader.longest_first(), reader.sample, ledger, counter)
             if not loop.finished:
                 runner.run(translate(attempt, loop))
-            identity.fix(run)
-            commit_shard(attempt, index, reader, ledger, counter)
+            commit_shard(run, attempt, reader, ledger, counter)
 
     # The checks make thousands of tuples a chunk, and each collection walks all the requests in flight.
     thresholds = gc.get_threshold()
@@ -66,32 +75,17 @@ def translate_worker(run: RunFolder, start: Callable[[Frozen], Engine] = start_e
                 runner.run(translator.engine.close())
 
 
-def try_engine(frozen: Frozen) -> str:
-    """Have the engine translate the probe, once."""
-    engine_config = frozen.config.engine.model_copy(update={"retry_seconds": 0, "timeout": 60})
-    frozen = frozen.model_copy(update={"config": frozen.config.model_copy(update={"engine": engine_config})})
+def try_engine(settings: RunSettings) -> str:
+    """Have the engine translate a test sentence, without waiting for one that is down."""
+    engine_config = settings.config.engine.model_copy(update={"retry_seconds": 0, "timeout": 60})
+    settings = settings.model_copy(update={"config": settings.config.model_copy(update={"engine": engine_config})})
 
     async def probe() -> None:
-        engine = start_engine(frozen)
+        engine = start_engine(engine_config, settings.engine_setup)
         try:
-            await Translator(frozen, engine, load_counter(frozen.models["engine.tokenizer"].path)).probe.confirm()
+            await Translator(settings, engine, load_counter(settings.models["engine.tokenizer"].path)).probe.confirm()
         finally:
             await engine.close()
 
     asyncio.run(probe())
     return "it translates a test sentence"
-
-
-def shard_names(run: RunFolder) -> list[str]:
-    return list(index.shards) if (index := read_index(run)) else []
-
-
-TRANSLATE = Stage(
-    "translate",
-    tasks=shard_names,
-    worker=translate_worker,
-    uses_gpus=True,
-    keeps_outdated=True,
-    check=lambda run, thorough: check_engine(run.frozen, thorough),
-    starts_engine=True,
-)

@@ -1,13 +1,28 @@
-"""Handing vLLM's compiled kernels from the first node to the others."""
+"""Starting a run's engine, and handing its compiled kernels from the first node to the others."""
 
 import contextlib
+import logging
 import shutil
 import tempfile
 import threading
 import time
 from pathlib import Path
 
+from kletter_hpc.engines import start_engine
+from kletter_hpc.engines.base import Engine
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.attempts import Attempt
+
+log = logging.getLogger(__name__)
+
+
+def start_run_engine(run: RunFolder, attempt: Attempt) -> Engine:
+    engine, place = run.config.engine, attempt.beat.place
+    log.info("starting the %s engine with %s", engine.kind, engine.model)
+    place.gpus = place.gpus or engine.gpus
+    if place.job and (caches := engine.isolate(place.first_gpu)):
+        share_caches(attempt, caches)
+    return start_engine(engine, run.settings.engine_setup)
 
 
 def share_caches(attempt: Attempt, local: Path) -> None:

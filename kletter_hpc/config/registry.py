@@ -1,0 +1,20 @@
+"""The engines and teachers that a config can name. Each is one module, which is imported when a config names it."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+ENGINES = {
+    "vllm": "kletter_hpc.engines.vllm:VllmConfig",
+    "openai": "kletter_hpc.engines.openai:OpenAIConfig",
+    "ctranslate2": "kletter_hpc.engines.ctranslate2:CTranslate2Config",
+}
+TEACHERS = {
+    "comet": "kletter_hpc.teachers.comet",
+    "similarity": "kletter_hpc.teachers.similarity",
+}
+
+
+def registered(registry: dict[str, str], name: object) -> Any:
+    if not isinstance(name, str) or name not in registry:
+        raise ValueError(f"it must be one of {', '.join(map(repr, registry))}")
+    return resolve_name(registry[name])

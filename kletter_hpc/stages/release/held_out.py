@@ -1,0 +1,68 @@
+"""Choosing the validation set. A document that was once in it never enters a split, however the run changes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kletter_hpc.common.errors import PermanentError
+from kletter_hpc.common.hashing import fingerprint
+from kletter_hpc.stages.release.records import HeldOut, Plan
+from kletter_hpc.stages.release.stages import PLAN
+from kletter_hpc.stages.release.tally import Tally
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.store import files
+
+Tallies = Callable[[], Iterator[Tally]]
+"""Begins a pass over all tallies."""
+
+
+def read_held_out(run: RunFolder) -> HeldOut:
+    """Return all that has ever been held out. The current plans count too, in case held-out/ was purged."""
+    earlier = HeldOut(sources=set(), texts=set())
+    for name in files.names(run.path / "held-out", ".json"):
+        held_out = HeldOut.read(run.path / "held-out" / f"{name}.json")
+        earlier.sources |= held_out.sources
+        earlier.texts |= held_out.texts
+    for task in sorted(run.committed(PLAN.name))[:1]:
+        earlier.sources.update(Plan.read(run.manifest(PLAN.name, task)).validation_sources)
+    return earlier
+
+
+def remember_held_out(run: RunFolder, held_out: HeldOut) -> None:
+    name = fingerprint(sorted(held_out.sources), sorted(held_out.texts))
+    files.create(run.path / "held-out" / f"{name}.json", held_out.encode())
+
+
+def choose_validation(tallies: Tallies, wanted: int | None, earlier: HeldOut) -> tuple[list[int], HeldOut]:
+    """Return the keys of the validation documents, and all that is now held out.
+
+    Texts that were held out before come first, then other translations of their sources, and then the lowest hashes.
+    Choosing again therefore gives the same documents, and a larger run only adds to them.
+    """
+    total = sum(map(len, tallies()))
+    if wanted is None:
+        wanted = min(10_000, math.ceil(total / 50), total // 2)
+    elif wanted and wanted >= total:
+        raise PermanentError(f"select.validation_documents is {wanted:,}, but only {total:,} documents are translated")
+    old_texts, old_sources = hashes(earlier.texts), hashes(earlier.sources)
+    lowest = [hashes(())] * 3
+    for tally in tallies():
+        groups = tally[np.isin(tally["text"], old_texts)], tally[np.isin(tally["source"], old_sources)], tally
+        lowest = [np.union1d(texts, group["text"])[:wanted] for texts, group in zip(lowest, groups, strict=True)]
+    chosen = set(list(dict.fromkeys(np.concatenate(lowest).tolist()))[:wanted])
+
+    keys: dict[int, int] = {}
+    now = HeldOut(sources=earlier.sources, texts=earlier.texts | chosen)
+    texts = hashes(now.texts)
+    for held_out in (tally[np.isin(tally["text"], texts)] for tally in tallies()):
+        now.sources.update(held_out["source"].tolist())
+        for text, key in held_out[["text", "key"]].tolist():
+            if text in chosen:
+                keys[text] = min(key, keys.get(text, key))
+    return sorted(keys.values()), now
+
+
+def hashes(values: Iterable[int]) -> NDArray[np.uint64]:
+    return np.fromiter(values, np.uint64)

@@ -1,0 +1,79 @@
+"""Counting a run's documents and tokens for `status`, from its manifests and heartbeats."""
+
+from collections import Counter
+
+from pydantic import BaseModel, Field
+
+from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.limits import Outlier, find_outliers
+from kletter_hpc.stages.translate.stages import TRANSLATE
+from kletter_hpc.store.attempts import Heartbeat
+
+
+class Documents(BaseModel):
+    total: int = 0
+    """The input rows, which are known once the index is made."""
+    translated: int = 0
+    rejected: int = 0
+    committed: int = 0
+    """How many of those two are in finished shards, and so in translated/ and rejected/."""
+
+
+class Tokens(BaseModel):
+    source: int = 0
+    source_done: int = 0
+    rejected: int = 0
+    """The source tokens of the rejected documents."""
+    output: int = 0
+    """The tokens of the translations in finished shards."""
+    wasted: int = 0
+    """The tokens that failed tries generated, in finished shards."""
+
+
+class Counts(BaseModel):
+    documents: Documents = Documents()
+    redone: Documents | None = None
+    """The documents that a redo translates again. Its tokens, retries and warnings are of these too."""
+    models: dict[str, int] = Field(default={})
+    """The documents of a redo's finished shards, by the model that made them."""
+    tokens: Tokens = Tokens()
+    rejects: dict[str, int] = Field(default={})
+    retries: dict[str, int] = Field(default={})
+    warnings: dict[str, int] = Field(default={})
+    outliers: list[Outlier] = Field(default=[])
+
+
+def count_translation(run: RunFolder, beats: list[Heartbeat]) -> Counts:
+    if (index := find_index(run)) is None:
+        return Counts()
+    documents, tokens, manifests = Documents(), Tokens(), TRANSLATE.results(run)
+    rejects, retries, warnings = Counter[str](), Counter[str](), Counter[str]()
+    latest = {beat.task: beat for beat in beats if beat.units and beat.outcome not in ("done", "superseded")}
+    for task, shard in index.shards.items():
+        documents.total += shard.rows
+        tokens.source += shard.tokens
+        if manifest := manifests.get(task):
+            documents.translated += manifest.translated
+            documents.committed += shard.rows
+            tokens.source_done += shard.tokens
+            tokens.rejected += manifest.rejected_source_tokens
+            tokens.output += manifest.tokens
+            tokens.wasted += manifest.wasted_tokens
+            rejects.update(manifest.rejected)
+            retries.update(manifest.retries)
+            warnings.update(manifest.warnings)
+        elif beat := latest.get(task):
+            documents.translated += beat.translated
+            tokens.source_done += beat.units_done
+            tokens.rejected += beat.rejected_units
+            rejects.update(beat.rejected)
+    documents.rejected = rejects.total()
+    return Counts(
+        documents=documents,
+        tokens=tokens,
+        rejects=dict(rejects.most_common()),
+        retries=dict(retries.most_common()),
+        warnings=dict(warnings.most_common()),
+        outliers=find_outliers(manifests, beats),
+    )

@@ -1,0 +1,184 @@
+"""The files of a translated shard: their records, and reading them through the shard's manifest."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from kletter_hpc.common.zstd import read_lines
+from kletter_hpc.inputs.rows import Row
+from kletter_hpc.stages.prepare.parts import Stratum
+from kletter_hpc.store.commit import Manifest
+from kletter_hpc.store.folder import Folder
+from kletter_hpc.store.record import Record
+
+T = TypeVar("T")
+
+TRANSLATED, REJECTED, SIGNALS, CANDIDATES = "translated.zst", "rejected.zst", "signals.zst", "candidates.zst"
+Chunks = list[tuple[int, int, int, int]]
+"""Each chunk's start and end in the source, and then in the translation."""
+
+
+class Origin(Struct, frozen=True):
+    file: str
+    row: int
+
+
+class Translated(Struct):
+    """A line of translated/. Id, metadata and cluster stay the JSON text that the source had."""
+
+    id: Raw
+    text: str
+    metadata: Raw
+    cluster_id: Raw
+    bucket: str
+    token_count: int
+    source_token_count: int
+    origin: Origin
+    passed_through: bool
+    chunks: Chunks
+    warnings: list[str]
+    model: str = ""
+
+
+class Rejected(Struct):
+    """A line of rejected/."""
+
+    id: Raw
+    reason: str
+    detail: str | None
+    source: str
+    last_attempt: str | None
+    failed_span: tuple[int, int] | None
+    """The chunk that failed. A row that could not be read has none."""
+    metadata: Raw
+    cluster_id: Raw
+    bucket: str | None
+    source_token_count: int
+    origin: Origin
+
+
+class Identified(Struct):
+    """The part of either record that says which row it is. Reading just this is several times faster."""
+
+    id: Raw
+    origin: Origin
+
+
+class Signals(Struct, array_like=True):
+    """What later stages need of a translation's source, so that they never read it."""
+
+    cluster: str
+    counts: list[int]
+    source_hash: int
+
+
+class Sampled(Struct):
+    """A document that translate set aside for a pilot and, with a score, one of the pilot."""
+
+    draw: float
+    rate: float
+    """Its chance of being here. Its weight in figures for the corpus is the inverse."""
+    file: str
+    row: int
+    cluster: str
+    bucket: str
+    source: str
+    text: str
+    chunks: Chunks
+    signals: list[int]
+    score: float | None = None
+
+
+class Draw(Struct):
+    """The part of a sampled document that decides whether it is in a pilot."""
+
+    draw: float
+
+
+class ShardManifest(Manifest):
+    translated: int
+    rejected: dict[str, int]
+    tokens: int
+    """The tokens of the translations."""
+    rejected_source_tokens: int
+    retries: dict[str, int]
+    """The failed tries at a chunk, by fault."""
+    wasted_tokens: int
+    """The tokens that those tries generated."""
+    warnings: dict[str, int]
+    models: dict[str, int]
+    """The translated documents, by the model that made them."""
+    default_model: str = ""
+    """The model of records that name none."""
+    splitters: list[str]
+    """The libraries that found its sentences. There are two if its attempts ran on different kinds of node."""
+
+    @property
+    def version(self) -> str:
+        """Return the checksum of the translations, which stays the same when the other files are rebuilt."""
+        return file.sha256 if (file := self.stored(TRANSLATED)) else ""
+
+    def lines(self, run: Folder, name: str) -> Iterator[bytes]:
+        """Return the lines of one of its files. A shard has no file of translations, or of rejects, if it has none."""
+        return read_lines(self.file(run, name)) if self.stored(name) else iter(())
+
+    def read_translated(self, run: Folder) -> Iterator[Translated]:
+        for record in decode(Translated, self.lines(run, TRANSLATED)):
+            record.model = record.model or self.default_model
+            yield record
+
+    def read_rejected(self, run: Folder) -> Iterator[Rejected]:
+        return decode(Rejected, self.lines(run, REJECTED))
+
+    def read_signals(self, run: Folder) -> Iterator[Signals]:
+        return decode(Signals, self.lines(run, SIGNALS))
+
+    def read_statistics(self, run: Folder) -> "ShardStatistics":
+        return ShardStatistics.read(self.file(run, "statistics.json"))
+
+
+class ShardStatistics(Record):
+    """Beside a shard's manifest, which `status` reads a thousand of. Histograms are of translated documents."""
+
+    strata: list[Stratum]
+    source_tokens: dict[str, int]
+    """By cluster, rejected documents included."""
+    events: dict[str, dict[str, dict[str, int]]]
+    """Of rejected, retries and warnings: counts by name and cluster."""
+    source_lengths: dict[int, int]
+    lengths: dict[str, dict[int, int]]
+    """Of the translations, by their sources' bucket."""
+    ratios: dict[int, int]
+    """Of the translation's characters to the source's."""
+
+
+def decode(record_type: type[T], lines: Iterable[bytes]) -> Iterator[T]:
+    return map(msgspec.json.Decoder(record_type).decode, lines)
+
+
+def encode(record: Struct) -> bytes:
+    return msgspec.json.encode(record) + b"\n"
+
+
+def as_text(value: Raw | str) -> str:
+    """Return an id or a cluster as text, for a column that must have one type."""
+    json = value if isinstance(value, str) else bytes(value).decode()
+    return msgspec.json.decode(json) if json.startswith('"') else json
+
+
+def rejection(row: Row, bucket: str | None, reason: str, detail: str | None) -> Rejected:
+    return Rejected(
+        id=Raw(row.id),
+        reason=reason,
+        detail=detail,
+        source=row.text,
+        last_attempt=None,
+        failed_span=None,
+        metadata=Raw(row.metadata),
+        cluster_id=Raw(row.cluster),
+        bucket=bucket,
+        source_token_count=row.tokens,
+        origin=Origin(row.file, row.row),
+    )

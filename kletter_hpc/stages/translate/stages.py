@@ -1,0 +1,73 @@
+"""The translate stage. A task translates one shard, and is named by its number alone, since its settings are fixed."""
+
+from typing import Any
+
+from kletter_hpc.common.errors import KletterError
+from kletter_hpc.engines import check_engine
+from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.prepare.stages import INDEX, PREPARE
+from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.limits import too_many_rejects
+from kletter_hpc.stages.translate.records import TRANSLATED, ShardManifest
+from kletter_hpc.store import files
+from kletter_hpc.store.stage import Needs, Stage, Task, imported
+
+
+def shard_tasks(run: RunFolder) -> dict[str, Task] | None:
+    index = find_index(run)
+    return {name: Task(size=shard.tokens) for name, shard in index.shards.items()} if index else None
+
+
+def published_shards(run: RunFolder) -> set[str]:
+    return {name for name in files.names(run.path / "translated", ".jsonl.zst") if name.isdigit()}
+
+
+def reopened_shards(run: RunFolder, stage: str) -> set[str]:
+    return set(files.names(run.work(stage), ".reopened"))
+
+
+def missing_sources(run: RunFolder, shard: str) -> str | None:
+    """Return why a shard's rows cannot be read. Rows that the runner is about to prepare again are no obstacle."""
+    tasks = index.shards[shard].parts if (index := find_index(run)) else {}
+    for task in filter(lambda task: run.manifest(PREPARE.name, task).exists(), tasks):
+        try:
+            PREPARE.result(run, task).file(run, "parts.zst")
+        except KletterError:
+            return "that takes its prepared rows, which cannot be rebuilt either"
+    return None
+
+
+TRANSLATE = Stage(
+    "translate",
+    imported("stages.translate.worker:translate_worker"),
+    Needs(("translate",), gpus=True),
+    ShardManifest,
+    reads=(PREPARE, INDEX),
+    settings=None,
+    tasks=shard_tasks,
+    check=lambda run, thorough: check_engine(run.config.engine, run.settings.engine_setup, thorough),
+    problem=lambda run, finished: too_many_rejects(run, read_shards(run), finished),
+    varies=True,
+    keeps_outdated=True,
+    publishes=("translated/*.jsonl.zst", "rejected/*.jsonl.zst"),
+    paid=(TRANSLATED,),
+    restorable=lambda run: published_shards(run) | reopened_shards(run, "translate"),
+    obstacle=missing_sources,
+    prove=imported("stages.translate.restore:prove_rows"),
+    useful_tokens=lambda manifest: manifest.tokens,
+)
+
+
+def shard_stage(run: RunFolder) -> Stage[ShardManifest]:
+    """Return the stage that writes translated/ and rejected/."""
+    return run.stand_ins.get(TRANSLATE.name, TRANSLATE)
+
+
+def read_shards(run: RunFolder) -> dict[str, ShardManifest]:
+    """Return the manifests of the finished shards."""
+    return shard_stage(run).results(run)
+
+
+def task_for_each_shard(run: RunFolder, *stages: Stage[Any]) -> dict[str, Task]:
+    """Return a task for each finished shard, which reads that shard and its result in each of these stages."""
+    return {shard: Task(reads={stage: [shard] for stage in (TRANSLATE, *stages)}) for shard in read_shards(run)}
