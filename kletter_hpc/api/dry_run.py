@@ -43,9 +43,8 @@ def describe_submission(run: RunFolder, goal: Goal) -> str:
                 f"# ---- {stage.name}\n{script.script_text(config, stage.needs, stage.name, min(count, largest))}"
             )
     if scripts:
-        scripts.append(
-            f"# ---- the follow-up job, which waits for each array (afterany)\n{script.script_text(config, script.FOLLOWUP, 'followup')}"
-        )
+        followup = script.script_text(config, script.FOLLOWUP, "followup")
+        scripts.append(f"# ---- the follow-up job, which waits for each array (afterany)\n{followup}")
     return "\n".join([*scripts, *lines])
 
 

@@ -1,4 +1,4 @@
-"""All checks together."""
+"""The checker, which runs every check on a translation and sorts the findings into faults and warnings."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -17,13 +17,18 @@ _ODD_LENGTH = 0.7
 
 @dataclass
 class Verdict:
+    """A translation together with what the checks found wrong with it."""
+
     text: str
     faults: list[str] = field(default_factory=list)
-    """Grounds to retry and then reject, the most telling first."""
+    """The reasons to retry the translation and, if they persist, to reject it. The most telling comes first."""
     warnings: list[str] = field(default_factory=list)
+    """Findings that are recorded but do not cause a retry."""
 
 
 class Checker:
+    """Checks translations from one language into another."""
+
     def __init__(
         self,
         source: Language,
@@ -32,7 +37,7 @@ class Checker:
         instruction: str = "",
         tolerate: Collection[str] = (),
     ) -> None:
-        """`instruction` is the prompt without a document. Faults in `tolerate` are only warnings."""
+        """Set up the checks. `instruction` is the prompt without a document. Faults in `tolerate` become warnings."""
         english = language("en")
         self._wording = Wording(source, target, english)
         self._language = LanguageCheck(source, target, english, language_model)
@@ -42,33 +47,38 @@ class Checker:
         self._ratio = target.length / source.length if target.length and source.length else None
 
     def unwrap(self, source: str, output: str) -> str:
+        """Return the output without what the model put around it, such as a label or a code fence."""
         return self._wording.unwrap(source, output)
 
     def check(
         self, source: str, output: str, finish: str = "stop", translated_before: str = "", source_before: str = ""
     ) -> Verdict:
-        """The last two are what preceded the chunk, if the model was shown its translation."""
+        """Return the faults and warnings of `output` as a translation of `source`.
+
+        `finish` is the engine's reason for ending the output. If the model was shown the end of the previous chunk's
+        translation, `translated_before` is that text and `source_before` is the source that precedes this chunk.
+        """
         verdict = Verdict(output)
-        before, after = Side(source), Side(output)
+        source_side, output_side = Side(source), Side(output)
         if finish != "stop":
-            verdict.faults = ["loop"] * (finish == "length" and loops(before, after)) + [
-                _UNFINISHED.get(finish, "aborted")
-            ]
+            fault = _UNFINISHED.get(finish, "aborted")
+            verdict.faults = ["loop", fault] if finish == "length" and loops(source_side, output_side) else [fault]
         elif not output.strip():
             verdict.faults = ["empty"] if source.strip() else []
         else:
-            for name, is_fault in self._findings(before, after, translated_before, source_before):
+            for name, is_fault in self._findings(source_side, output_side, translated_before, source_before):
                 (verdict.faults if is_fault and name not in self._tolerate else verdict.warnings).append(name)
         return verdict
 
     def _findings(
         self, source: Side, output: Side, translated_before: str, source_before: str
     ) -> Iterator[tuple[str, bool]]:
-        wording, tongue = self._wording, self._language
+        """Yield the name of each finding, and whether it is a fault rather than a warning."""
+        wording, language_check = self._wording, self._language
         deviation = shape.length_deviation(source, output, self._ratio)
-        copied = tongue.copies(source, output)
-        other = None if copied else tongue.other_language(source, output)
-        # Without data on the target, an identifier could mistake a close neighbour for it on every document.
+        copied = language_check.copies(source, output)
+        other = None if copied else language_check.other_language(source, output)
+        # Without a word list for the target, the identifier could take every document for a closely related language.
         surely_other = bool(other and (self._target.common_words or other == self._source.code != self._target.code))
         lost = shape.lost(source, output)
         faults = {
@@ -79,9 +89,9 @@ class Checker:
             "context_repeated": bool(translated_before)
             and repeats_context(source, output, translated_before, source_before),
             "commentary": wording.comments(source, output)
-            or (not copied and not other and tongue.chatters(source, output)),
+            or (not copied and not other and language_check.chatters(source, output)),
             "copied_source": copied,
-            "wrong_language": surely_other or tongue.in_dialect(source, output),
+            "wrong_language": surely_other or language_check.in_dialect(source, output),
             "garbled": "\ufffd" in output.text and "\ufffd" not in source.text,
             "answer": wording.answers(source, output),
             "omission": deviation < (-_ODD_LENGTH if len(output.lines) <= 0.6 * len(source.lines) else -1)

@@ -1,4 +1,4 @@
-"""Repetition that the source lacks."""
+"""Finding loops: repetition in the output that the source does not have."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ _STRETCHED = re.compile(r"(\S)\1{2,}")
 
 
 class Run(NamedTuple):
-    """A phrase of `period` words, `copies` times in a row."""
+    """A phrase of `period` words that occurs `copies` times in a row."""
 
     copies: float = 1
     period: int = 0
@@ -26,7 +26,11 @@ class Run(NamedTuple):
 
 
 def worst_run(sequence: list[str]) -> Run:
-    """In one pass: follow a period while it holds, then take the distance to where these words last stood."""
+    """Return the run of words with the most copies, preferring one that counts as a loop.
+
+    One pass is enough: it follows a period until that breaks, and then takes as the next period the distance to where
+    the current pair of words last occurred.
+    """
     runs, last, period, matched = [Run()], dict[tuple[str, str], int](), 0, 0
     for index, pair in enumerate(pairwise(["", *sequence, ""])):
         if period and pair[1] == sequence[index - period]:
@@ -40,7 +44,7 @@ def worst_run(sequence: list[str]) -> Run:
 
 
 def character_run(text: str) -> int:
-    """The longest repetition without a space, as in "!!!!" or "enenen"."""
+    """Return the length of the longest repetition without a space, such as "!!!!" or "enenen"."""
     if not _may_repeat(text):
         return 0
     runs = (
@@ -53,26 +57,29 @@ def character_run(text: str) -> int:
 
 
 def _may_repeat(text: str) -> bool:
-    """Whether some one to eight characters may stand six times in a row. Most texts end here."""
+    """Return whether one to eight characters may occur six times in a row. This quick test rules out most texts."""
     codes = np.frombuffer(text.encode("latin-1", "replace"), np.uint8)
     return any(b"\1" * 5 * period in (codes[period:] == codes[:-period]).tobytes() for period in range(1, 9))
 
 
 def _repeated_share(sequence: list[str]) -> float:
+    """Return the share of word triples that repeat an earlier one."""
     return 1 - len(shingles(sequence, 3)) / (len(sequence) - 2) if len(sequence) > 2 else 0
 
 
 def loops(source: Side, output: Side) -> bool:
+    """Return whether the output repeats characters or words much more than the source does."""
     if (length := character_run(output.prose)) >= 8:
-        # Rules and stretched words come out a little longer or shorter.
-        own = max([character_run(source.prose), *(len(run[0]) for run in _STRETCHED.finditer(source.prose))])
-        if length > 3 * own + 7:
+        # Horizontal rules and stretched words ("sooo") may change a little in length when translated.
+        source_run = max([character_run(source.prose), *(len(run[0]) for run in _STRETCHED.finditer(source.prose))])
+        if length > 3 * source_run + 7:
             return True
     share = _repeated_share(output.words)
     if share * len(output.words) < 3:
         return False
     triples = zip(output.words, output.words[1:], output.words[2:], strict=False)
-    run = worst_run(output.words) if max(Counter(triples).values()) >= 3 else Run()  # as in every loop
+    # Every loop has some triple of words three times, so the search is skipped where none does.
+    run = worst_run(output.words) if max(Counter(triples).values()) >= 3 else Run()
     if run.is_loop and worst_run(source.words).copies < 0.6 * run.copies:
         # The source's repeats may differ in a word that the translation drops, so it must repeat more overall.
         return share > _repeated_share(source.words) or len(output.words) > 1.3 * len(source.words)
@@ -80,7 +87,7 @@ def loops(source: Side, output: Side) -> bool:
 
 
 def is_looping(source: str, tail: str) -> bool:
-    """Whether the end of an unfinished output is so surely a loop that the rest is not worth paying for."""
+    """Return whether the end of an unfinished output is so clearly a loop that generation should stop."""
     copies = tail.count(tail[-40:])
     if copies < 4:
         return False

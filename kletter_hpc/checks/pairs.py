@@ -9,17 +9,19 @@ from kletter_hpc.text.languages import language
 
 
 def pair_checker(source: str, target: str, language_model: Path | None) -> Checker:
+    """Return a checker for translations that were made outside a run."""
     # Only a run can have a lost URL translated again, so here it is a warning.
     return Checker(language(source), language(target), language_model, tolerate=["lost_url"])
 
 
 def check_rows(checker: Checker, rows: Iterable[dict[str, Any] | str]) -> Iterator[dict[str, Any]]:
-    """One result per row. A row given as a string could not be read, for that reason."""
+    """Yield one result per row. A string stands for a row that could not be read, and says why."""
     for row in rows:
         if isinstance(row, str):
             yield {"faults": ["unreadable"], "warnings": [], "detail": row}
         elif not isinstance(row.get("src"), str) or "mt" not in row or not isinstance(row["mt"], str | None):
-            detail = f"needs texts in src and mt; has {', '.join(f'{k} ({type(v).__name__})' for k, v in row.items())}"
+            fields = ", ".join(f"{name} ({type(value).__name__})" for name, value in row.items())
+            detail = f"the row needs text in the fields src and mt, but its fields are {fields}"
             yield _id(row) | {"faults": ["unreadable"], "warnings": [], "detail": detail}
         else:
             verdict = checker.check(row["src"].strip(), (row["mt"] or "").strip())

@@ -1,4 +1,4 @@
-"""Length, protected text, Markdown structure and numbers."""
+"""Checks that compare the length, protected text, Markdown structure and numbers of a source and its translation."""
 
 import math
 import re
@@ -13,15 +13,18 @@ _SEARCHED = 50
 
 
 def length_deviation(source: Side, output: Side, expected_ratio: float | None) -> float:
-    """How far the length is off: -1 and 1 are the bounds of a translation. Short texts vary more."""
-    slack = 4  # letters, so that a word or two is judged by its difference
+    """Return how far the output's length is from the expected one, scaled so that -1 to 1 is acceptable.
+
+    A negative value means too short. Short texts vary more, so they get more room.
+    """
+    slack = 4  # These extra letters keep a text of a word or two from giving an extreme ratio.
     ratio = math.log((output.length + slack) / (source.length * (expected_ratio or 1) + slack))
-    spread, unknown = 1 / math.sqrt(source.length + slack), 0 if expected_ratio else 0.35
-    return ratio / ((0.26 + 3.2 * spread if ratio < 0 else 0.36 + 3.4 * spread) + unknown)
+    spread, extra_tolerance = 1 / math.sqrt(source.length + slack), 0 if expected_ratio else 0.35
+    return ratio / ((0.26 + 3.2 * spread if ratio < 0 else 0.36 + 3.4 * spread) + extra_tolerance)
 
 
 def lost(source: Side, output: Side) -> set[str]:
-    """The kinds of protected text that the output lacks: code (maths too) and url."""
+    """Return the kinds of protected text that the output has lost: "code" (which includes maths) and "url"."""
     if Counter(block.strip() for block in source.blocks) - Counter(block.strip() for block in output.blocks):
         kinds = {"code"}
     else:
@@ -35,12 +38,15 @@ def lost(source: Side, output: Side) -> set[str]:
 
 
 def adds_url(source: Side, output: Side) -> bool:
+    """Return whether the output has a URL that the source lacks."""
     return output.prose != output.body and bool(
         set(protect.URL.findall(output.body)) - set(protect.URL.findall(source.body))
     )
 
 
 def loses_markup(source: Side, output: Side) -> bool:
+    """Return whether the output has lost a heading, a table row or most of the list items."""
+
     def count(side: Side) -> Counter[str]:
         return Counter(heading or row or "item" for heading, row, _ in _MARKUP.findall(side.body))
 
@@ -53,9 +59,11 @@ def loses_markup(source: Side, output: Side) -> bool:
 
 
 def numbers_differ(source: Side, output: Side) -> bool:
+    """Return whether the two sides hold different numbers, ignoring thousands separators."""
+
     def numbers(side: Side) -> set[str]:
         return {re.sub(r"\D", "", number).lstrip("0") for number in _NUMBER.findall(side.prose)} - {""}
 
     before, after = numbers(source), numbers(output)
-    # Small numbers are spelt out in one language and not in the other.
+    # A small number that only one side has is excused, since the other may spell it out.
     return bool(before - after and after - before) or any(len(number) > 2 for number in before ^ after)

@@ -1,4 +1,4 @@
-"""One side of a pair, in the forms that the checks need."""
+"""A source or its translation, in the forms that the checks need."""
 
 import re
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 from kletter_hpc.text import protect
 from kletter_hpc.text.words import beyond_ascii, latin_words
 
-# Scripts without spaces count by character.
+# In scripts without spaces, each character counts as a word.
 _WIDE = "\u2e80-\u9fff\uf900-\ufaff"
 _WORD_OR_WIDE = re.compile(rf"[^\W{_WIDE}]+|[{_WIDE}]")
 _ANY_WIDE = re.compile("[\u2e80-\ufaff]")
@@ -15,21 +15,26 @@ _YEAR = re.compile(r"\b(?:1[89]|20)\d\d\b")
 
 
 def words(text: str) -> list[str]:
+    """Return the words of a text in lower case."""
     return latin_words(text, lower=True) or _WORD_OR_WIDE.findall(text.lower())
 
 
 def shingles(sequence: list[str], size: int) -> set[tuple[str, ...]]:
+    """Return every distinct run of `size` consecutive words."""
     return set(zip(*(sequence[i:] for i in range(size)), strict=False))
 
 
 class Side:
+    """One side of a translation pair: the source or the output."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         spans = list(protect.code_blocks(text))
         self.blocks = [text[start:end] for start, end in spans]
         self.body = "\n".join(text[a:b] for a, b in protect.between(text, spans)) if spans else text
-        """Without fenced code."""
+        """The text without its fenced code blocks."""
         self.prose = protect.words_only(self.body)
+        """The body without inline code, maths, URLs, tags and e-mail addresses."""
         self.words = words(self.prose)
 
     @cached_property
@@ -41,7 +46,7 @@ class Side:
         return set(self.words)
 
     def count(self, among: frozenset[str]) -> int:
-        """Of words that it is expected to have few of."""
+        """Return how many of the text's words are in `among`. This is fast only if few of them are."""
         return sum(map(self.words.count, self.vocabulary & among))
 
     @cached_property
@@ -50,7 +55,7 @@ class Side:
 
     @cached_property
     def length(self) -> float:
-        """In letters and digits of prose, weighted so that a text is about as long in any script."""
+        """Return the number of letters and digits in the prose, weighted so that any script gives a similar length."""
         letters = "".join(self.words)
         if not _ANY_WIDE.search(beyond_ascii(letters)):
             return len(letters)
@@ -60,7 +65,7 @@ class Side:
 
     @cached_property
     def sentence_words(self) -> list[str]:
-        """Without lines of code and citations, which a good translation leaves as they are."""
+        """Return the words outside lines of code and citations, which a good translation leaves as they are."""
         kept = (
             line for line in self.prose.splitlines() if not protect.looks_like_code(line) and not _is_citation(line)
         )

@@ -36,7 +36,7 @@ def ticket_open(run: Folder, ticket: Ticket) -> Iterator[None]:
 def sbatch(
     run: Folder, ticket: Ticket, batch: Batch, needs: Needs, submit: Callable[[Any], Any], throttle: int | None = None
 ) -> str:
-    """Queue a batch that is on the ticket, and return its id. `submit` takes an executor and returns one of its jobs."""
+    """Queue a batch that is on the ticket, and return its id. `submit` takes an executor and returns a job."""
     from submitit.core.utils import FailedJobError
 
     ticket.save(run)

@@ -88,7 +88,7 @@ def _add_stage(status: Status, survey: Survey, state: StageState) -> None:
     ]
     if lost := len(state.restorable) or (len(state.strays) if state.stage.paid and not state.known else 0):
         status.notes.append(
-            f"The manifests or side files of {lost:,} translated files are lost. {run.command} rebuilds them without the engine."
+            f"Files beside {lost:,} translated ones are lost. {run.command} rebuilds them without the engine."
         )
     elif state.unpublished and not state.problem:
         example = next(iter(state.unpublished.values())).published

@@ -63,4 +63,5 @@ def _why_stopped(run: Folder, stage: str, states: dict[str, TaskState]) -> str:
     stuck = [f"\n  {stage} {task}: {s.cause} (log: {s.log})" for task, s in states.items() if s.state == "stuck"]
     if not stuck:
         return f"the run was cancelled in {stage}; to resume, run {run.command}"
-    return f"{len(stuck)} of {len(states)} unfinished tasks cannot progress; mend the cause and submit again:{''.join(stuck[:5])}"
+    examples = "".join(stuck[:5])
+    return f"{len(stuck)} of {len(states)} unfinished tasks cannot progress; mend the cause and submit again:{examples}"

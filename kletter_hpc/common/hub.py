@@ -16,20 +16,26 @@ _SAMPLE_BYTES = 1 << 16
 
 
 class Model(BaseModel):
+    """A model, tokenizer or single file that has been resolved to a local path."""
+
     name: str
-    """As the config gives it."""
+    """The Hub name or the path, as the config gives it."""
     revision: str | None
-    """As the config gives it."""
+    """The revision that the config asks for, if any."""
     commit: str | None
     """The Hub commit, or None for a local folder."""
     path: Path
     digest: str
+    """A short hash of the weights, the vocabulary or the file, which shows whether it has changed."""
 
 
 def resolve(
     name: str, base: Path, *, weights: bool = False, revision: str | None = None, pinned: Model | None = None
 ) -> Model:
-    """Find or download a tokenizer or, with `weights`, a whole model."""
+    """Find or download a tokenizer or, with `weights`, a whole model.
+
+    `pinned` is an earlier result, whose commit is kept if the name and the revision are still the same.
+    """
     path, commit = base / os.path.expanduser(name), None
     if not path.is_dir():
         if name.startswith(("/", ".", "~")):
@@ -44,13 +50,13 @@ def resolve(
 
 
 def resolve_file(name: str, base: Path, pinned: Model | None = None) -> Model:
-    """A local file, or `owner/repository/file` on the Hub."""
+    """Find a local file, or download one that is named `owner/repository/file` from the Hub."""
     from huggingface_hub import errors, hf_hub_download
 
     path, commit = base / os.path.expanduser(name), None
     if not path.is_file():
         if name.startswith(("/", ".", "~")) or name.count("/") < 2:
-            raise KletterError(f"there is no file {path}; one on the Hub is named owner/repository/file")
+            raise KletterError(f"there is no file {path}; name a file on the Hub as owner/repository/file")
         owner, repository, file = name.split("/", 2)
         revision = pinned.commit if pinned and pinned.name == name else None
         try:
@@ -62,7 +68,7 @@ def resolve_file(name: str, base: Path, pinned: Model | None = None) -> Model:
 
 
 def resolve_checkpoint(name: str, base: Path, pinned: Model | None = None) -> Model:
-    """A COMET checkpoint: a file, a folder with checkpoints/model.ckpt, or such a repository on the Hub."""
+    """Find or download a COMET checkpoint: a file, or a folder or Hub repository with checkpoints/model.ckpt."""
     path = base / os.path.expanduser(name)
     if path.exists() or name.startswith(("/", ".", "~")) or name.count("/") != 1:
         return resolve_file(str(path / "checkpoints" / "model.ckpt" if path.is_dir() else path), base)
@@ -88,6 +94,7 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
 
 
 def explain_download(name: str, error: Exception) -> str:
+    """Return a message that tells the user why a download failed and what to do."""
     from huggingface_hub.errors import GatedRepoError
 
     if isinstance(error, GatedRepoError):
@@ -104,12 +111,12 @@ def _vocabulary_digest(name: str, folder: Path) -> str:
 
 
 def _is_whole(folder: Path, weights: bool) -> bool:
-    """Scratch file systems purge old files."""
+    """Return whether a downloaded folder still has its files. Scratch file systems purge old ones."""
     return any(folder.glob("*")) and all(map(Path.exists, folder.iterdir())) and not (weights and _lacking(folder))
 
 
 def _lacking(folder: Path) -> list[str]:
-    """Files of weights that are named and not there, or only as Git LFS pointers."""
+    """Return the names of the weight files that are missing or are only Git LFS pointers."""
     index = folder / "model.safetensors.index.json"
     names = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else set()
 
@@ -126,7 +133,7 @@ def _weights_digest(folder: Path) -> str:
     if not weights:
         raise KletterError(f"{folder} holds no model weights (*.safetensors or *.bin)")
     if lacking := _lacking(folder):
-        raise KletterError(f"{folder} lacks {len(lacking)} files of weights, such as {lacking[0]}; download it again")
+        raise KletterError(f"{folder} lacks {len(lacking)} weight files, such as {lacking[0]}; download it again")
     templates = ("config.json", "tokenizer_config.json", "chat_template.jinja")
     return sample_digest([*weights, *(folder / name for name in templates if (folder / name).exists())])
 

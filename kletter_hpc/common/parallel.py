@@ -1,4 +1,4 @@
-"""Threads and pools. Work streams through them, so memory follows the pool and not the work."""
+"""Helpers for threads and pools. Work streams through them, so memory use does not grow with the amount of work."""
 
 import multiprocessing
 import os
@@ -14,11 +14,12 @@ R = TypeVar("R")
 
 
 def cores() -> int:
-    """Those of the task, also where SLURM does not bind it to them."""
+    """Return the number of cores that this task may use, even where SLURM does not bind it to them."""
     return min(len(os.sched_getaffinity(0)), int(os.environ.get("SLURM_CPUS_PER_TASK", 1 << 20)))
 
 
 def batched(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[list[T]]:
+    """Yield the items in batches, ending each batch once the sizes of its items add up to `size`."""
     batch, total = [], 0
     for item in items:
         batch.append(item)
@@ -31,12 +32,13 @@ def batched(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Itera
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
-    """Corpora are often ordered by topic, so a sample takes the middle of each of equal stretches."""
+    """Return up to `count` evenly spaced items. Corpora are often ordered by topic, so the first ones would mislead."""
     count = min(count, len(items))
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
 def ordered_map(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+    """Yield the results of `function` in the order of the items, submitting at most `ahead` items in advance."""
     pending: deque[Future[R]] = deque()
     for item in items:
         pending.append(pool.submit(function, item))
@@ -65,7 +67,7 @@ def repeating(pause: Callable[[], float], action: Callable[[], None]) -> Iterato
 
 
 def forked_pool() -> ProcessPoolExecutor:
-    """Its processes share what this one has loaded, and end with it."""
+    """Return a pool of forked processes, which share what this process has loaded and end when it ends."""
     return ProcessPoolExecutor(cores(), multiprocessing.get_context("fork"), _end_with_parent)
 
 

@@ -1,4 +1,4 @@
-"""Reading zstd so that a file which ends inside a frame is an error. zstandard's readers end quietly."""
+"""Reading and writing zstd. A file that ends inside a frame is an error here, which zstandard's readers ignore."""
 
 import io
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import zstandard
 
 from kletter_hpc.common.errors import damaged
 
-# A few bytes of zstd can stand for 128 kB, so small steps are what bounds memory.
+# A few bytes of zstd can expand to 128 kB, so reading in small steps bounds memory.
 _STEP_BYTES = 4096
 
 

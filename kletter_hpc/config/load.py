@@ -13,11 +13,12 @@ from kletter_hpc.config.schema import Config
 from kletter_hpc.config.table import describe
 
 _TOML_RULES = (
-    'Text stands between straight quotes ("), paths have /, spaces are plain, and true and false are lower case'
+    'Check that text is in straight quotes ("), paths use /, spaces are plain, and true and false are lower case'
 )
 
 
 def load_any(path: str | os.PathLike[str]) -> Config | AblationConfig:
+    """Read and validate a config file, which may describe a translation run or an ablation."""
     file = Path(path).absolute()
     try:
         tables = tomllib.loads(file.read_text("utf-8-sig"), parse_float=parse_float)
@@ -37,6 +38,7 @@ def load_any(path: str | os.PathLike[str]) -> Config | AblationConfig:
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:
+    """Read and validate the config file of a translation run."""
     if not isinstance(config := load_any(path), Config):
-        raise KletterError(f"{path} describes an ablation, which `kletter ablate` runs")
+        raise KletterError(f"{path} describes an ablation, not a translation; run it with `kletter ablate`")
     return config

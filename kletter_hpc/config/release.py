@@ -12,12 +12,16 @@ SOURCE_SUFFIX = "-source"
 
 
 class SplitConfig(Table):
+    """One [select.splits.NAME] table. A split is a filtered or sampled part of the translated corpus."""
+
     min_score: float | None = None
     """Keep documents whose proxy score is at least this."""
     keep_share: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Or keep the best-scoring documents that make up this share of the tokens."""
+    """Keep the best-scoring documents that make up this share of the tokens. Give this or `min_score`, not both."""
     tokens: PositiveInt | None = None
-    """Sample this many tokens of them, in the source's cluster proportions; by default `select.tokens`."""
+    """The number of tokens to sample from the kept documents, in the source's cluster proportions; by default
+    `select.tokens`.
+    """
 
     @model_validator(mode="after")
     def _one_filter(self) -> Self:
@@ -27,26 +31,32 @@ class SplitConfig(Table):
 
 
 class SelectConfig(Table):
+    """The [select] table, which says which splits are written for training, and in what form."""
+
     splits: dict[str, SplitConfig] = Field(default={})
-    """By name; by default unfiltered and, under COMETKiwi, 0.50, 0.55 and 0.60, or else the better half."""
+    """The splits to write, by name. The default is an unfiltered split and, if the run is scored, splits with minimum
+    scores of 0.50, 0.55 and 0.60 under COMETKiwi, or the better half under another teacher.
+    """
     tokens: PositiveInt | None = None
-    """The budget of each split that names none; by default all that passes."""
+    """The token budget of each split that sets none; by default everything that passes the split's filter."""
     tokenizer: str | None = None
-    """Hub name or folder of the trainer's tokenizer, which budgets count in; by default the engine's."""
+    """The Hub name or folder of the tokenizer for training, in whose tokens budgets are counted; by default the
+    engine's.
+    """
     formats: list[Literal["jsonl", "parquet", "megatron"]] = Field(
         default=["jsonl", "parquet", "megatron"], min_length=1
     )
-    """What to write."""
+    """The file formats to write each split in."""
     end_token: str | None = None
-    """Ends each document in Megatron files; by default the tokenizer's end-of-text token."""
+    """The token that ends each document in Megatron files; by default the tokenizer's end-of-text token."""
     source: bool = False
-    """Also write the sources of the same documents in the same order, as `<split>-source`."""
+    """Also write the sources of each split's documents in the same order, as `<split>-source`."""
     validation_documents: Annotated[NonNegativeInt, Field(le=1_000_000)] | None = None
-    """Distinct texts in the validation set; by default 2% of the documents, and at most 10,000."""
+    """The number of distinct texts in the validation set; by default 2% of the documents, and at most 10,000."""
     file_tokens: PositiveInt = 200_000_000
-    """Tokens in one file. A task holds one file's text in memory, to shuffle it."""
+    """The number of tokens in one output file. A task holds one file's text in memory, to shuffle it."""
     seed: int = 0
-    """Of the sampling, the validation set and the order."""
+    """The random seed for the sampling, the validation set and the order of the documents."""
 
     @model_validator(mode="after")
     def _usable_names(self) -> Self:
@@ -56,19 +66,28 @@ class SelectConfig(Table):
                 or name == VALIDATION
                 or name.endswith(SOURCE_SUFFIX)
             ):
-                raise ValueError(f"a split cannot be named '{name}'; use letters, digits and . _ -")
+                raise ValueError(
+                    f"a split cannot be named '{name}'; use letters, digits and . _ -, "
+                    f"and avoid the name '{VALIDATION}' and the ending '{SOURCE_SUFFIX}'"
+                )
         return self
 
 
 class TopicsConfig(Table):
+    """The [topics] table, for the stage in which the model names each cluster."""
+
     prompt_tokens: Annotated[int, Field(ge=200)] = 12_000
-    """Room for a cluster's 100 best-scoring documents, which are cut to fit; less if the model has less."""
+    """The tokens in the prompt for a cluster's 100 best-scoring documents, which are cut to fit. Fewer are used if the
+    model's context is shorter.
+    """
 
 
 class ReportConfig(Table):
+    """The [report] table, which adjusts the report and the dataset card."""
+
     title: str | None = None
-    """Of the report and the dataset card; by default the run folder's name."""
+    """The title of the report and the dataset card; by default the run folder's name."""
     cluster_names: dict[str, str] = Field(default={})
-    """Your own names by cluster, as in `{ 6 = "Science" }`. They replace the model's."""
+    """Your own names for clusters, as in `{ 6 = "Science" }`. They replace the names that the model gave."""
     ablation: str | None = None
-    """A folder of `kletter ablate`, whose results the report shows once they are there."""
+    """The run folder of a `kletter ablate` experiment. The report shows its results once they exist."""

@@ -1,4 +1,4 @@
-"""What every table of the config has in common."""
+"""The base class of the config's tables, and the wording of their errors."""
 
 from difflib import get_close_matches
 from typing import Any
@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 
 class Table(BaseModel):
+    """A table of the config. It refuses an unknown key, and suggests what may have been meant."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -24,17 +26,19 @@ class Table(BaseModel):
 
 
 def _table_with(key: str, other_than: type[Table]) -> str | None:
-    """Tables are named like their classes."""
-    tables = [own for own in Table.__subclasses__() if own is not other_than and own.__name__.endswith("Config")]
-    homes = [own.__name__.removesuffix("Config").lower() for own in tables if key in own.model_fields]
+    """Return the name of another main table that has this key, or None. A table's name follows from its class's."""
+    tables = [
+        table for table in Table.__subclasses__() if table is not other_than and table.__name__.endswith("Config")
+    ]
+    homes = [table.__name__.removesuffix("Config").lower() for table in tables if key in table.model_fields]
     return next((home for home in ("input", "translate", "engine", "sampling", "quality") if home in homes), None)
 
 
 def describe(error: ValidationError) -> str:
-    """Each problem with its key. Values are left out, since one might be a secret."""
+    """Return one line per problem, with its key. Values are left out, since one might be a secret."""
     problems = []
     for problem in error.errors():
         key = ".".join(map(str, problem["loc"]))
         message = "this key is required" if problem["type"] == "missing" else problem["msg"]
-        problems.append(f"{key}: " * bool(key) + message.removeprefix("Value error, "))
+        problems.append((f"{key}: " if key else "") + message.removeprefix("Value error, "))
     return "\n  ".join(problems)

@@ -21,23 +21,27 @@ class Budget(NamedTuple):
 
 
 class BucketConfig(Table):
+    """One [translate.buckets.NAME] table, which overrides token limits for the documents of one length bucket."""
+
     chunk_tokens: ChunkTokens | None = None
-    """This bucket's `translate.chunk_tokens`."""
+    """The value of `translate.chunk_tokens` for this bucket."""
     context_tokens: NonNegativeInt | None = None
-    """This bucket's `translate.context_tokens`."""
+    """The value of `translate.context_tokens` for this bucket."""
     alpha: PositiveFloat | None = None
-    """This bucket's `translate.alpha`."""
+    """The value of `translate.alpha` for this bucket."""
     beta: NonNegativeInt | None = None
-    """This bucket's `translate.beta`."""
+    """The value of `translate.beta` for this bucket."""
     max_output_tokens: PositiveInt | None = None
-    """This bucket's `translate.max_output_tokens`."""
+    """The value of `translate.max_output_tokens` for this bucket."""
 
 
 class TranslateConfig(Table):
+    """The [translate] table, which sets the languages, the prompt and how documents are cut into requests."""
+
     target: str
-    """Code of the language to translate into, such as `de` or `pt-BR`."""
+    """The code of the language to translate into, such as `de` or `pt-BR`."""
     source: str = "en"
-    """Code of the corpus's language."""
+    """The code of the corpus's language."""
     target_name: str | None = None
     """What the prompt calls the target language; by default its English name."""
     source_name: str | None = None
@@ -45,29 +49,31 @@ class TranslateConfig(Table):
     prompt: str = "default"
     """A bundled prompt (`default`, `paper`) or the path of a prompt file."""
     shard_tokens: PositiveInt = 100_000_000
-    """Source tokens in a shard. Aim at several hours of one task."""
+    """The number of source tokens in a shard, which is the work of one task. Aim at several hours per shard."""
     chunk_tokens: ChunkTokens = 2000
-    """Most source tokens in one request."""
+    """The most source tokens in one request. A longer document is cut into chunks."""
     context_tokens: NonNegativeInt = 256
-    """Tokens from the end of the previous chunk's translation that a request carries."""
+    """The number of tokens from the end of the previous chunk's translation that a request includes as context."""
     alpha: PositiveFloat = 2.0
-    """The output cap is `min(max_output_tokens, ceil(alpha * source tokens + beta))`."""
+    """The factor in a request's output limit, `min(max_output_tokens, ceil(alpha * source tokens + beta))`."""
     beta: NonNegativeInt = 128
-    """See `alpha`."""
+    """The number of tokens that a request may generate beyond `alpha` times its source tokens."""
     max_output_tokens: PositiveInt = 32_768
-    """No request may generate more, retries included."""
+    """The most tokens that any request may generate, even a retry."""
     strands: bool = True
-    """Cut a chain of chunks that would outlast its shard into strands that run side by side."""
+    """Split a document that would outlast the rest of its shard into strands: runs of consecutive chunks that are
+    translated in parallel.
+    """
     protect: bool = True
     """Copy fenced code without generating it, and retry a chunk that loses inline code, a URL, maths or markup."""
     max_attempts: Annotated[int, Field(ge=1, le=10)] = 4
-    """Tries at a chunk before its document is rejected."""
+    """The number of tries at a chunk before its document is rejected."""
     probes: list[str] = Field(default=[])
-    """Easy sentences in the source language, to test the engine with; bundled for en, de, fr, es and it."""
+    """Easy sentences in the source language to test the engine with. Some are bundled for en, de, fr, es and it."""
     bucket_edges: list[PositiveInt] = Field(default=[1024 * k for k in (4, 8, 12, 16, 20, 32, 64)])
-    """Most source tokens of each length bucket. Longer documents are in `overflow`."""
+    """The most source tokens of a document in each length bucket. Longer documents are in the bucket `overflow`."""
     buckets: dict[str, BucketConfig] = Field(default={})
-    """Budgets of single buckets, as in `[translate.buckets.64k]`."""
+    """Token limits for single length buckets, by name, as in `[translate.buckets.64k]`."""
 
     @property
     def bucket_names(self) -> list[str]:
@@ -77,30 +83,36 @@ class TranslateConfig(Table):
         return bisect_left(self.bucket_edges, tokens)
 
     def budgets(self) -> list[Budget]:
-        """One budget per bucket, shortest first."""
+        """Return the token limits of each length bucket, shortest first."""
         shared = self.model_dump(include=set(Budget._fields))
-        own = (self.buckets.get(name, BucketConfig()) for name in self.bucket_names)
-        return [Budget(**shared | bucket.model_dump(exclude_none=True)) for bucket in own]
+        overrides = (self.buckets.get(name, BucketConfig()) for name in self.bucket_names)
+        return [Budget(**shared | bucket.model_dump(exclude_none=True)) for bucket in overrides]
 
     @model_validator(mode="after")
     def _check_buckets(self) -> Self:
         if self.bucket_edges != sorted(set(self.bucket_edges)):
-            raise ValueError("bucket_edges must rise")
+            raise ValueError("bucket_edges must rise, each edge larger than the one before")
         for name in self.buckets.keys() - self.bucket_names:
             raise ValueError(f"there is no bucket '{name}'; the buckets are {', '.join(self.bucket_names)}")
         return self
 
 
 class SamplingConfig(Table):
+    """The [sampling] table, which says how the model picks its tokens."""
+
     temperature: Annotated[float, Field(ge=0, le=2)] = 0.0
-    """0 is greedy."""
+    """The sampling temperature; 0 is greedy decoding."""
     retry_temperature: Annotated[float, Field(ge=0, le=2)] = 0.7
-    """Temperature of a retry that needs a different output."""
+    """The temperature of a retry that needs a different output."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Nucleus sampling; 1 is off."""
+    """The probability mass that nucleus sampling draws from; 1 turns it off."""
     top_k: NonNegativeInt = 0
-    """Sample from this many tokens; 0 is off."""
+    """The number of likeliest tokens to sample from; 0 turns the limit off."""
     presence_penalty: float = 0.0
-    """Best left off: a translation must repeat what its source repeats."""
+    """The penalty on tokens that have already occurred. Best left at 0: a translation must repeat what its source
+    repeats.
+    """
     frequency_penalty: float = 0.0
-    """Best left off, for the same reason."""
+    """The penalty on tokens by how often they have occurred. Best left at 0: a translation must repeat what its source
+    repeats.
+    """

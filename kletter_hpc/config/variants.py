@@ -1,4 +1,4 @@
-"""The [tune] and [redo] tables. Both describe other settings by how they differ from the config's own."""
+"""The [tune] and [redo] tables. Both describe a variant of the config by listing the keys that differ."""
 
 import re
 from typing import Annotated, Any, Self
@@ -8,12 +8,14 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from kletter_hpc.config.table import Table
 
 BASE = "base"
-"""The candidate that changes nothing."""
+"""The name of the tuning candidate that changes nothing."""
 
 
 class Variant(Table):
+    """A set of changes to the tables of the config that affect translation."""
+
     engine: dict[str, Any] = Field(default={})
-    """Keys of `[engine]` to change. With `kind` among them, nothing of that table is inherited."""
+    """Keys of `[engine]` to change. If `kind` is among them, nothing of that table is inherited."""
     translate: dict[str, Any] = Field(default={})
     """Keys of `[translate]` to change."""
     sampling: dict[str, Any] = Field(default={})
@@ -22,6 +24,7 @@ class Variant(Table):
     """Keys of `[checks]` to change."""
 
     def applied_to(self, tables: dict[str, Any]) -> dict[str, Any]:
+        """Return the config's tables with these changes. Changing the model drops the old model's revision."""
         inherited = {} if "kind" in self.engine else dict(tables["engine"])
         if "model" in self.engine:
             inherited.pop("revision", None)
@@ -31,7 +34,7 @@ class Variant(Table):
     @model_validator(mode="after")
     def _same_corpus(self) -> Self:
         for key in self.translate.keys() & {"source", "target", "bucket_edges"}:
-            raise ValueError(f"translate.{key} cannot differ from the config's own")
+            raise ValueError(f"translate.{key} must be the same as in [translate]; remove it here")
         return self
 
 
@@ -41,28 +44,38 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 class TuneConfig(Table):
+    """The [tune] table, which lists the settings that `kletter tune` compares and says how it measures them."""
+
     dir: str | None = None
-    """The folder of the trials; by default `<run.dir>-tune`."""
+    """The folder for the trials of the candidates; by default `<run.dir>-tune`."""
     minutes: PositiveFloat = 8
-    """How long each candidate runs at full load. The second half is measured."""
+    """The minutes that each candidate runs at full load. The second half is measured."""
     startup_minutes: PositiveFloat = 45
-    """A candidate whose engine is not up by then has failed."""
+    """The minutes that a candidate's engine may take to start before the candidate counts as failed."""
     tokens: PositiveInt = 30_000_000
-    """Source tokens in the sample. It should last the fastest candidate for all its minutes."""
+    """The number of source tokens in the sample. It should keep the fastest candidate busy for all of `minutes`."""
     documents: Annotated[int, Field(ge=1, le=20_000)] = 1000
-    """How many of the sample's documents every candidate finishes, for the teacher to compare."""
+    """The number of the sample's documents that every candidate finishes, so that the teacher (the quality model) can
+    compare them.
+    """
     candidates: dict[str, Variant] = Field(default={})
-    """By name, as in `[tune.candidates.mtp]`. The config as it stands is always one, named `base`."""
+    """The settings to compare, by name, as in `[tune.candidates.mtp]`. The unchanged config is always a candidate,
+    named `base`.
+    """
 
     @model_validator(mode="after")
     def _usable_names(self) -> Self:
         for name in self.candidates:
             if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,40}", name, re.A) or name == BASE:
-                raise ValueError(f"a candidate cannot be named '{name}'; use letters, digits, _ and -")
+                raise ValueError(
+                    f"a candidate cannot be named '{name}'; use letters, digits, _ and -, and not '{BASE}'"
+                )
         return self
 
 
 class RedoConfig(Variant):
+    """The [redo] table, which picks documents of a finished run to translate again, and with what settings."""
+
     dir: str | None = None
     """The new run folder; by default `<run.dir>-redo`."""
     parent: str | None = None
@@ -70,9 +83,9 @@ class RedoConfig(Variant):
     rejected: bool = True
     """Redo the documents that the engine failed on."""
     min_score: float | None = None
-    """Redo those whose proxy score is below this."""
+    """Redo the documents whose proxy score is below this."""
     share: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Or the worst-scoring ones that make up this share of the tokens."""
+    """Redo the worst-scoring documents that make up this share of the tokens. Give this or `min_score`, not both."""
     slurm: dict[str, Any] = Field(default={})
     """Keys of `[slurm]` to change."""
 
@@ -81,5 +94,5 @@ class RedoConfig(Variant):
         if self.min_score is not None and self.share is not None:
             raise ValueError("give min_score or share, not both")
         if not self.rejected and self.min_score is None and self.share is None:
-            raise ValueError("it would redo nothing; give min_score or share, or leave rejected on")
+            raise ValueError("these settings would redo nothing; give min_score or share, or set rejected = true")
         return self

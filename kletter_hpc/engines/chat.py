@@ -27,6 +27,7 @@ class ChatEncoder:
         return ids
 
     def frame(self, roles: tuple[str, ...]) -> list[list[int]]:
+        """Return the token ids that the chat template puts before, between and after messages with these roles."""
         if roles not in self._frames:
             self._frames[roles] = [self._tokenizer.encode_template(piece) for piece in self._render(roles)]
         return self._frames[roles]

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def converted(model: Model) -> Path:
+    """Return the folder of the model in CTranslate2's format, converting it first if it is not in the cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kletter-hpc" / "ctranslate2"
     final = cache / model.digest
     if final.exists():
@@ -29,6 +30,6 @@ def converted(model: Model) -> Path:
         try:
             draft.rename(final)
         except OSError:
-            if not final.exists():  # otherwise another task was quicker
+            if not final.exists():  # If it exists, another task has finished the same conversion first.
                 raise
     return final

@@ -15,10 +15,14 @@ import psutil
 
 
 class Reaper:
-    """Create it before the engine. Children that exist by then are left alone."""
+    """Starts a watcher that kills the engine's processes when the task ends.
+
+    Create it before the engine, since child processes that already exist are left alone.
+    """
 
     def __init__(self) -> None:
-        resource_tracker.ensure_running()  # serves the whole process, so it must be among those
+        # The resource tracker serves the whole process, so it must start now to be spared.
+        resource_tracker.ensure_running()
         spared = [str(child.pid) for child in psutil.Process().children()]
         command = [sys.executable, "-P", __file__, str(os.getpid()), *spared]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
@@ -26,6 +30,7 @@ class Reaper:
         self._process.stdout.readline()
 
     def reap(self) -> None:
+        """Have the watcher kill the engine's processes now, and wait for it to exit."""
         self._process.communicate()
 
 
@@ -33,7 +38,7 @@ def _watch(task: psutil.Process, spared: set[int]) -> None:
     for number in (signal.SIGTERM, signal.SIGUSR2, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     print(flush=True)
-    seen: set[psutil.Process] = set()  # psutil tells a process from a later one with its id
+    seen: set[psutil.Process] = set()  # psutil can tell a process from a later one that reuses its id.
     ended = False
     while not ended:
         ended = bool(select.select([sys.stdin], [], [], 0.5)[0])

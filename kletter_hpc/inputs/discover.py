@@ -15,32 +15,34 @@ from kletter_hpc.inputs.readers import COMPRESSIONS, FORMATS, is_readable
 
 log = logging.getLogger(__name__)
 
-# What the datasets library leaves beside the data.
+# The datasets library writes these files beside the data.
 _DESCRIPTIONS = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 _LEFTOVERS = {"_temporary", "_delta_log", "__MACOSX"}
 
 
 class InputFile(BaseModel):
     name: str
-    """Relative to the inputs' common folder."""
+    """The file's path relative to the common folder of all inputs."""
     size: int
     mtime_ns: int
 
 
 def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") -> tuple[Path, list[InputFile]]:
-    """The inputs' common folder, and the files in bytewise order of their paths."""
+    """Return the common folder of the input files, and the files in bytewise order of their paths."""
     found: set[Path] = set()
     skipped: set[Path] = set()
     for pattern in patterns:
         named = config.path(pattern)
         if named.is_file() and not is_readable(named) and named.suffix.lower() not in COMPRESSIONS:
-            raise KletterError(f"{key}: {named} has no suffix that is read here ({FORMATS})")
+            raise KletterError(f"{key}: {named} cannot be read, judging by its suffix; give {FORMATS}")
         everything = set(_expand(config, pattern))
         if broken := sorted(path for path in everything if not os.path.exists(path)):
-            raise KletterError(f"{key}: the link {broken[0]} leads nowhere; mend or remove it")
+            raise KletterError(f"{key}: the link {broken[0]} leads nowhere; repair or remove it")
         matched = {path for path in everything if not path.is_relative_to(config.run_dir)}
         if everything and not matched:
-            raise KletterError(f"{key}: '{pattern}' lies in the run folder {config.run_dir}; give the run its own")
+            raise KletterError(
+                f"{key}: '{pattern}' lies in the run folder {config.run_dir}; set run.dir to a separate folder"
+            )
         data = {path for path in matched if path == named or _is_data(path)}
         if not data:
             raise KletterError(f"{key}: '{pattern}' matches no {FORMATS} (looked for {named})")
@@ -48,7 +50,7 @@ def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") 
         skipped |= matched - data
     if skipped:
         kinds = Counter("".join(path.suffixes[-2:]) or path.name for path in skipped).most_common(20)
-        log.info("leaving out what is not %s: %s", FORMATS, ", ".join(f"{count} {kind}" for kind, count in kinds))
+        log.info("skipping files that are not %s: %s", FORMATS, ", ".join(f"{count} {kind}" for kind, count in kinds))
     paths = _distinct(sorted(found, key=os.fsencode))
     _warn_of_twins(paths)
     root = Path(os.path.commonpath([path.parent for path in paths]))
@@ -57,14 +59,14 @@ def discover(config: SiteConfig, patterns: list[str], key: str = "input.paths") 
 
 def _expand(config: SiteConfig, pattern: str) -> Iterator[Path]:
     path = config.path(pattern)
-    # What exists is taken as it is written, so that brackets in a real name are no glob.
-    start = next(own for own in (path, *path.parents) if os.path.lexists(own))
+    # The part of the path that exists is taken literally, so that brackets in a real name are not read as a glob.
+    start = next(prefix for prefix in (path, *path.parents) if os.path.lexists(prefix))
     for match in _glob(start, path.relative_to(start).parts):
-        yield from (own for own in _walk(match, set()) if not own.is_dir())
+        yield from (found for found in _walk(match, set()) if not found.is_dir())
 
 
 def _glob(start: Path, parts: tuple[str, ...]) -> Iterator[Path]:
-    """As glob.glob, which follows looping links for ever and passes over broken ones."""
+    """Yield the paths that match. Unlike glob.glob, this stops at looping links and yields broken ones."""
     if parts in ((), ("**",)) or not start.exists():
         yield start
     elif parts[0] == "**":
@@ -82,7 +84,10 @@ def _glob(start: Path, parts: tuple[str, ...]) -> Iterator[Path]:
 
 
 def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
-    """It and all below it. Follows links, leaves out what is hidden, and fails on a folder that it cannot read."""
+    """Yield a path and everything below it, following links.
+
+    Hidden files, other tools' leftovers and run folders are skipped. A folder that cannot be read is an error.
+    """
     if not path.is_dir():
         yield path
     elif path.resolve() not in seen and not ((path / "run.json").exists() and (path / "work").is_dir()):
@@ -94,6 +99,7 @@ def _walk(path: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _warn_of_twins(paths: list[Path]) -> None:
+    """Warn of files whose names differ only in a compression suffix, such as a.jsonl and a.jsonl.gz."""
     by_stem: dict[Path, Path] = {}
     for path in paths:
         stem = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
@@ -106,6 +112,7 @@ def _is_data(path: Path) -> bool:
 
 
 def _distinct(paths: list[Path]) -> list[Path]:
+    """Return the paths without those that lead to the same file as an earlier one."""
     first: dict[Path, Path] = {}
     for path in paths:
         if (other := first.setdefault(path.resolve(), path)) != path:

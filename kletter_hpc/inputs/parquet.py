@@ -11,8 +11,8 @@ _BATCH_ROWS, _BATCH_BYTES = 128, 8 << 20
 
 
 def read_parquet(path: Path) -> Iterator[tuple[float, list[dict[str, Any] | Exception]]]:
-    """Batches of rows, each with the share of the file read. A row that cannot be decoded is its error."""
-    # Spark's times reach the year 9999, which nanoseconds do not.
+    """Yield batches of rows, each with the share of the file read so far. An undecodable row is given as its error."""
+    # Spark's timestamps reach the year 9999, which does not fit in nanoseconds.
     options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, **options) as file:
         done = 0
@@ -37,7 +37,7 @@ def _rows(batch: pa.RecordBatch) -> list[dict[str, Any] | Exception]:
 
 
 def _without_nanoseconds(column: pa.Array) -> pa.Array:
-    """Python's times end at microseconds, so a finer one is kept as text."""
+    """Return the column with its times in microseconds, Python's finest unit, or as text if that would lose digits."""
     if (coarse := _retyped(column.type, as_text=False)) == column.type:
         return column
     try:

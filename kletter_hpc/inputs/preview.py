@@ -1,4 +1,4 @@
-"""Refusing a wrong field name at once, not after a pass over the corpus."""
+"""Looking at the first rows of the input, so that a wrong field name fails at once and not after a full pass."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -16,6 +16,7 @@ _PREVIEW_ROWS = 1000
 
 
 def preview(config: InputConfig, root: Path, inputs: list[InputFile], detokenizer: Callable[[], Tokenizer]) -> None:
+    """Raise an error unless the first rows have a usable text, and any id or cluster field that the config names."""
     unseen = {
         key: name
         for key in ("id_field", "cluster_field")
@@ -45,9 +46,8 @@ def preview(config: InputConfig, root: Path, inputs: list[InputFile], detokenize
     if not present:
         raise KletterError(f"the input is neither usable Parquet nor one JSON object per line in UTF-8 ({first_bad})")
     key, name = next(iter(unseen.items())) if has_text else ("text_field", config.text_field)
+    cause = f" ({first_bad})" if not has_text and str(name) in present else ""
     raise KletterError(
-        f"input.{key}: none of the first {rows} rows has a usable {name!r}"
-        + f" ({first_bad})" * (not has_text and str(name) in present)
-        + "; "
+        f"input.{key}: none of the first {rows} rows has a usable {name!r}{cause}; "
         f"the fields are {', '.join(islice(present, 60))}"
     )

@@ -33,17 +33,20 @@ COMPRESSIONS: dict[str, Callable[[BinaryIO], Any]] = {
 _PARQUET = (".parquet", ".pq")
 _NOT_JSON = (".tar", ".txt", ".csv", ".tsv", ".md", ".log", ".html", ".xml", ".warc", ".wet", ".arrow")
 EXCERPT = 1000
-# The parser stops at 200, and a record puts its source's fields further down.
+# The JSON parser stops at 200 levels, and an output record nests its source's fields a few levels deeper.
 _DEEPEST = 190
 
 
 class BadRow(NamedTuple):
+    """A row that cannot be used: the kind of problem, an explanation, and what could be read of the row."""
+
     reason: str
     detail: str
     source: str
 
 
 def is_readable(path: Path) -> bool:
+    """Return whether a file's suffix names a supported format."""
     suffix = path.suffix.lower()
     if suffix in COMPRESSIONS:
         return Path(path.stem).suffix.lower() not in _NOT_JSON
@@ -56,7 +59,7 @@ class FileReader:
     def __init__(self, path: Path, max_row_bytes: int) -> None:
         self.path, self._max_row_bytes = path, max_row_bytes
         self.sha256 = ""
-        """Known once the last row has been read."""
+        """The file's hash, which is set once the last row has been read."""
         self.bytes_read = 0
 
     def __iter__(self) -> Iterator[dict[str, Any] | BadRow]:
@@ -66,7 +69,7 @@ class FileReader:
             if isinstance(error, OSError) and error.strerror:
                 raise KletterError(f"cannot read {self.path}: {error.strerror}") from None
             raise KletterError(
-                f"{self.path} is truncated or damaged, or not what its suffix says ({error}); mend it and run again"
+                f"{self.path} is truncated or damaged, or not what its suffix says ({error}); repair it and run again"
             ) from None
 
     def _parquet(self) -> Iterator[dict[str, Any] | BadRow]:
@@ -94,21 +97,25 @@ class FileReader:
                         line = stream.readline(1 << 20)
                 elif line := line.removeprefix(codecs.BOM_UTF8).strip():
                     yield _shallow(line, _parse(line))
-            while hashed.read(1 << 20):  # a decompressor may leave padding unread
+            while hashed.read(1 << 20):  # A decompressor may leave padding unread, which the hash must include.
                 pass
             self.sha256 = hashed.digest.hexdigest()
 
 
 def too_large(start: str) -> BadRow:
+    """Return the BadRow for a row that exceeds input.max_row_mb and begins with `start`."""
     return BadRow("too_large", "the row is larger than input.max_row_mb; only its start is kept here", start)
 
 
 def _shallow(line: bytes, row: dict[str, Any] | BadRow) -> dict[str, Any] | BadRow:
+    """Return the row as it is, or a BadRow if it is nested too deeply."""
     if isinstance(row, BadRow) or line.count(b"[") + line.count(b"{") <= _DEEPEST:
         return row
     level: list[Any] = [row]
     for _ in range(_DEEPEST):
-        values = (value for own in level for value in (own.values() if isinstance(own, dict) else own))
+        values = (
+            value for container in level for value in (container.values() if isinstance(container, dict) else container)
+        )
         if not (level := [value for value in values if isinstance(value, dict | list)]):
             return row
     return BadRow("malformed_json", f"it is nested more than {_DEEPEST} levels deep", line.decode())
@@ -116,21 +123,24 @@ def _shallow(line: bytes, row: dict[str, Any] | BadRow) -> dict[str, Any] | BadR
 
 def _parse(line: bytes) -> dict[str, Any] | BadRow:
     try:
-        row = from_json(line, cache_strings="keys")  # unlike orjson, keeps integers beyond 64 bits
+        row = from_json(line, cache_strings="keys")  # Unlike orjson, this parser keeps integers beyond 64 bits.
     except ValueError as error:
         try:
             source = line.decode()
         except UnicodeDecodeError as bad_byte:
             return BadRow("invalid_utf8", str(bad_byte), line.decode(errors="backslashreplace"))
-        if "hex escape" in str(error):  # a lone surrogate, as a title cut inside an emoji has
+        # Only json accepts a lone surrogate, as in a title that was cut inside an emoji.
+        if "hex escape" in str(error):
             with contextlib.suppress(ValueError, RecursionError):
                 if isinstance(row := json.loads(source), dict):
                     return row
         return BadRow("malformed_json", str(error).replace(" at line 1 column", " at column"), source)
-    return row if isinstance(row, dict) else BadRow("not_an_object", "the line is no JSON object", line.decode())
+    return row if isinstance(row, dict) else BadRow("not_an_object", "the line is not a JSON object", line.decode())
 
 
 class _Hashing(io.RawIOBase):
+    """Wraps a file, and hashes and counts the bytes that are read from it."""
+
     def __init__(self, file: io.FileIO) -> None:
         self._file, self.digest, self.size = file, hashlib.sha256(), 0
 

@@ -16,7 +16,7 @@ from kletter_hpc.config.schema import InputConfig
 from kletter_hpc.inputs.readers import EXCERPT, BadRow, too_large
 from kletter_hpc.text.tokens import Tokenizer
 
-# NVIDIA's ClimbMix. Other lists of integers are decoded only when text_field names them.
+# These are the fields of NVIDIA's ClimbMix. Other lists of integers are decoded only when text_field names them.
 _CLIMBMIX = {"tokens", "token_count", "cluster_id"}
 
 Location = tuple[dict[str, Any], str]
@@ -24,7 +24,7 @@ Location = tuple[dict[str, Any], str]
 
 @dataclass(slots=True)
 class Row:
-    """Id, cluster and metadata are JSON text, which later stages copy and never parse."""
+    """One input document. Its id, cluster and metadata are JSON text, which later stages copy and never parse."""
 
     file: str
     row: int
@@ -34,14 +34,18 @@ class Row:
     metadata: str = "{}"
     tokens: int = 0
     reason: str | None = None
+    """Why the row cannot be translated, or None if it can."""
     detail: str | None = None
-    """Without a reason: why an earlier run rejected it."""
+    """An explanation of `reason`. In a redo, a row without a reason has here why the earlier run rejected it."""
     position: int = 0
-    """Within the part when stored, within the shard when read."""
+    """The row's index: within its part when it is stored, and within its shard once it is read back."""
 
 
 def locate(fields: dict[str, Any], name: str) -> Location | None:
-    """The object that holds a field, and its key there. A key may itself contain dots."""
+    """Return the object that holds a field and its key there, or None.
+
+    Dots in `name` lead into nested objects, but a key may also contain dots itself.
+    """
     if name in fields:
         return fields, name
     for key, value in fields.items() if "." in name else ():
@@ -52,12 +56,13 @@ def locate(fields: dict[str, Any], name: str) -> Location | None:
 
 
 def field_names(fields: dict[str, Any]) -> Iterator[str]:
+    """Yield the names of a row's fields, with dotted names for those that are nested one level deep."""
     for key, value in fields.items():
         yield from (f"{key}.{inner}" for inner in value) if isinstance(value, dict) and value else (key,)
 
 
 class RowParser:
-    """For the rows of one file."""
+    """Turns the raw rows of one file into Rows."""
 
     def __init__(self, config: InputConfig, path: Path, name: str, detokenizer: Callable[[], Tokenizer]) -> None:
         self._config, self._name, self._detokenizer = config, name, detokenizer
@@ -74,6 +79,7 @@ class RowParser:
         return row
 
     def _fill(self, row: Row, fields: dict[str, Any]) -> str | BadRow:
+        """Set the row's cluster, id and metadata from `fields`, and return its text or what is wrong with it."""
         config = self._config
         places = [found for name in self._text_fields if (found := locate(fields, name))]
         where = next((place for place in places if place[0][place[1]] is not None), places[0] if places else None)
@@ -81,11 +87,11 @@ class RowParser:
             where = fields, "tokens"
         text = self._text(where[0].pop(where[1]), where[1]) if where else None
         if (found := locate(fields, config.cluster_field)) and (cluster := _name(found)) is not None:
-            # pandas stores a column of integers as fractions if one is missing.
+            # pandas stores a column of integers as floats if a value is missing.
             row.cluster = _json(int(cluster) if isinstance(cluster, float) and cluster.is_integer() else cluster)
         if (found := locate(fields, config.id_field)) and (id := _name(found)) is not None:
             row.id = _json(id)
-            fields.pop(config.id_field, None)  # a nested id stays: its object is metadata
+            fields.pop(config.id_field, None)  # A nested id stays, since the object around it is metadata.
         row.metadata = _json(fields)
         if len(row.metadata) > config.max_row_mb << 20:
             row.metadata, start = "{}", row.metadata[:EXCERPT]
@@ -98,7 +104,9 @@ class RowParser:
     def _text(self, value: object, field: str) -> str | BadRow:
         if isinstance(value, list) and set(map(type, value)) == {int}:
             if min(value) < 0 or max(value) >= self._detokenizer().size:
-                return BadRow("bad_token_ids", f"not ids of {self._config.detokenizer}", _json(value))
+                return BadRow(
+                    "bad_token_ids", f"the numbers are not token ids of {self._config.detokenizer}", _json(value)
+                )
             value = self._detokenizer().decode(value, keep_control=False)
         elif isinstance(value, bytes | str):
             try:
@@ -114,7 +122,7 @@ class RowParser:
 
 
 def _name(where: Location) -> object:
-    """An id or a cluster. NaN is how tables say that there is none."""
+    """Return the id or the cluster at a location, or None for NaN, which tables use for a missing value."""
     value = where[0][where[1]]
     if isinstance(value, bytes):
         with contextlib.suppress(UnicodeDecodeError):
@@ -131,7 +139,7 @@ def _json(value: object) -> str:
 
 
 def plain(row: dict[str, Any]) -> dict[str, Any]:
-    """With nothing but what JSON has, as a corpus's metadata would be."""
+    """Return the row with only JSON's types in it, as the metadata of a corpus would have."""
 
     def convert(value: object) -> object:
         if isinstance(value, bytes):
@@ -142,10 +150,12 @@ def plain(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _mended(text: str) -> str:
+    """Return the text with U+FFFD in place of each lone surrogate."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _folder_value(folders: Iterable[str], field: str) -> int | str | None:
+    """Return the value that a Hive-style folder name such as `field=3` gives to a field, or None."""
     values = [unquote(folder[len(field) + 1 :]) for folder in folders if folder.startswith(f"{field}=")]
     if not values or values[-1] == "__HIVE_DEFAULT_PARTITION__":
         return None

@@ -38,4 +38,5 @@ class _Streams(io.RawIOBase):
 
 
 def open_streams(source: BinaryIO, decompressor: Callable[[], Any]) -> BinaryIO:
+    """Return a reader that decompresses all the concatenated streams of a file, skipping zeros between them."""
     return io.BufferedReader(_Streams(source, decompressor), 1 << 20)

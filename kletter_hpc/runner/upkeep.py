@@ -1,4 +1,4 @@
-"""Bringing a folder in line with its stage graph: recovering lost files, withdrawing outdated ones, committing plans."""
+"""Keeping a folder in line with its graph: recovering lost files, withdrawing outdated ones and committing plans."""
 
 import contextlib
 import logging
@@ -59,7 +59,7 @@ def update(run: Folder, goal: Goal, *, thorough: bool = False) -> Work | None:
 
 
 def recover(run: Folder, stage: Stage[Any], task: str, lost: list[StoredFile], *, asked: bool = False) -> str | None:
-    """Have a task make its lost files again, or return why it cannot. Paid ones are given up only if that is `asked`."""
+    """Have a task make its lost files again, or return why it cannot. Paid ones are given up only if `asked`."""
     loses_paid_work = any(map(stage.is_paid, lost))
     if loses_paid_work and not asked:
         return "only the engine could, and `kletter verify --repair` asks it to"

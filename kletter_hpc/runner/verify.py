@@ -1,4 +1,4 @@
-"""Proving that every input row is in exactly one place and that every committed file is whole, and mending what is not."""
+"""Proving that every input row is in exactly one place and every committed file is whole, and mending what is not."""
 
 import contextlib
 import logging

@@ -1,1 +1,1 @@
-"""Tokens, sentences and languages."""
+"""Tools for text: counting tokens, splitting sentences and identifying languages."""

@@ -1,4 +1,4 @@
-"""Cutting a source and its translation into matching windows that fit the teacher."""
+"""Cutting a source and its translation into matching windows that fit the teacher, the model that scores quality."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +9,8 @@ from kletter_hpc.text import split
 from kletter_hpc.text.split import Span
 from kletter_hpc.text.tokens import Counter
 
-# How many units of each side a step takes, and its cost: Gale and Church's priors, with gaps a little likelier.
+# Each step maps (source sentences, target sentences) to a cost. The costs are Gale and Church's priors, with gaps a
+# little likelier.
 _STEPS = {(1, 1): 0.0, (1, 2): 2.5, (2, 1): 2.5, (2, 2): 4.5, (1, 3): 5.0, (3, 1): 5.0, (1, 0): 5.0, (0, 1): 5.0}
 _LONGER_GAP = 1.5
 _VARIANCE = 6.8
@@ -18,7 +19,7 @@ _ANCHOR = re.compile(r"\d+|\b[^\W\d]{4}")
 
 
 class Window(NamedTuple):
-    """One side is empty where the other has text that it lacks."""
+    """A stretch of the source and its translation. One side is empty where the other has text with no counterpart."""
 
     source: str
     target: str
@@ -29,14 +30,22 @@ class Window(NamedTuple):
 
 
 class Aligner:
+    """Aligns sentences in the manner of Gale and Church, and packs them into windows."""
+
     def __init__(self, counter: Counter, fits: Callable[[int, int], bool], ratio: float) -> None:
-        """`fits` takes the tokens of both sides; `ratio` is the usual length of a translation per source character."""
+        """Set up the aligner for one teacher and one pair of languages.
+
+        `fits` says whether a source and a target with these token counts fit the teacher together. `ratio` is the usual
+        number of translated characters per source character.
+        """
         self._counter, self._fits, self._ratio = counter, fits, ratio
 
     def windows(self, source: str, target: str) -> list[Window]:
+        """Return matching windows that cover both texts in order."""
         # The teacher sees for itself what is missing from a pair that it can read whole.
         if source.strip() and target.strip() and self._fit(source, target):
             return [Window(source.strip(), target.strip())]
+        # A bead is a source span and the target span that translates it. Either may be None.
         beads = [bead for a, b in self._lines(source, target) for bead in self._sentences(source, target, a, b)]
         tokens = [
             self._counter.count_each([_joined(text, bead[i], bead[i]) for bead in beads])
@@ -62,7 +71,7 @@ class Aligner:
         return len(source) + len(target) < 20_000 and self._fits(*self._counter.count_each([source, target]))
 
     def _halved(self, window: Window) -> Iterator[Window]:
-        """A sentence that is too long is cut at the middle of both sides."""
+        """Yield the window, cut near the middle of both sides until each piece fits."""
         if not all(window) or self._fit(*window) or min(map(len, window)) < 2:
             yield window
             return
@@ -71,18 +80,19 @@ class Aligner:
         yield from self._halved(Window(window.source[a:].strip(), window.target[b:].strip()))
 
     def _lines(self, source: str, target: str) -> list[tuple[list[Span], list[Span]]]:
-        """Line by line where the lines plainly match, which is usual, and else all at once."""
+        """Return groups of lines to align: one pair at a time if the lines clearly match, and otherwise all at once."""
         a, b = split.lines(source, (0, len(source))), split.lines(target, (0, len(target)))
         if len(a) == len(b):
-            odd = sum(self._length_cost(x[1] - x[0], y[1] - y[0]) > 4 for x, y in zip(a, b, strict=True))
-            if odd <= 0.2 * len(a):
+            mismatched = sum(self._length_cost(x[1] - x[0], y[1] - y[0]) > 4 for x, y in zip(a, b, strict=True))
+            if mismatched <= 0.2 * len(a):
                 return [([x], [y]) for x, y in zip(a, b, strict=True)]
         return [(a, b)]
 
     def _sentences(self, source: str, target: str, *lines: list[Span]) -> list[tuple[Span | None, Span | None]]:
+        """Return the aligned sentences of a group of lines, as pairs of spans."""
         a, b = (
-            [s for line in own for s in split.sentences(text, line)]
-            for text, own in zip((source, target), lines, strict=True)
+            [s for line in spans for s in split.sentences(text, line)]
+            for text, spans in zip((source, target), lines, strict=True)
         )
         path = self._best_path([source[slice(*s)] for s in a], [target[slice(*s)] for s in b])
         return [
@@ -91,7 +101,10 @@ class Aligner:
         ]
 
     def _best_path(self, a: list[str], b: list[str]) -> list[tuple[int, int]]:
-        """By lengths, and by numbers and word beginnings that both sides share."""
+        """Return the cheapest alignment, as the number of sentences of each side that are used up after each step.
+
+        The cost depends on the sentences' lengths, and on the numbers and word beginnings that both sides share.
+        """
         ends = [list(accumulate(map(len, side), initial=0)) for side in (a, b)]
         anchors = [[set(_ANCHOR.findall(sentence.lower())) for sentence in side] for side in (a, b)]
         below, above = _BAND + max(0, len(a) - len(b)), _BAND + max(0, len(b) - len(a))
@@ -108,7 +121,7 @@ class Aligner:
                             len(shared), 3 * min(m, n)
                         )
                     elif before[1] == (m, n):
-                        cost = _LONGER_GAP  # what is dropped is mostly one stretch
+                        cost = _LONGER_GAP  # Extending a gap is cheap, since omitted text is usually in one piece.
                     options.append((before[0] + cost, (m, n)))
                 if options:
                     best[i, j] = min(options)
@@ -128,6 +141,9 @@ def _joined(text: str, first: Span | None, last: Span | None) -> str:
 
 
 def weighted_score(windows: list[Window], scores: Iterator[float]) -> float:
-    """`scores` are those of the windows with both sides. The others score 0."""
+    """Return the mean score of the windows, weighted by their length.
+
+    `scores` has one value for each window with both sides. A window with an empty side scores 0.
+    """
     total = sum(window.weight * next(scores) for window in windows if all(window))
     return total / sum(window.weight for window in windows)

@@ -20,8 +20,11 @@ class Chunk(NamedTuple):
 
 
 def pack(text: str, span: Span, limit: int, counter: Counter) -> list[Chunk]:
-    """Greedy chunks of a span. A paragraph is cut only if it does not fit, and so on down to tokens."""
-    width = max(1, limit // 4)  # a character is at most four tokens
+    """Pack a span greedily into chunks of at most `limit` tokens.
+
+    A paragraph is cut into lines only if it does not fit, and likewise into sentences, words and characters.
+    """
+    width = max(1, limit // 4)  # A character is at most four tokens.
 
     def matches(pattern: str) -> Callable[[str, Span], list[Span]]:
         return lambda text, span: [match.span() for match in re.compile(pattern).finditer(text, *span)]
@@ -32,7 +35,7 @@ def pack(text: str, span: Span, limit: int, counter: Counter) -> list[Chunk]:
     chunks, first = [], 0
     while first < len(pieces):
         last = max(first, bisect_right(totals, totals[first] + limit) - 2)
-        # Tokens merge across the joints, so the sum is only a guess.
+        # Tokens merge where pieces meet, so the sum is only an estimate.
         while (tokens := counter.count(text[pieces[first].start : pieces[last].end])) > limit and last > first:
             last = first + (last - first) * limit // tokens
         chunks.append(Chunk(pieces[first].start, pieces[last].end, tokens))
@@ -43,10 +46,11 @@ def pack(text: str, span: Span, limit: int, counter: Counter) -> list[Chunk]:
 def _pieces(
     text: str, span: Span, limit: int, counter: Counter, levels: list[Callable[[str, Span], list[Span]]]
 ) -> Iterator[Chunk]:
-    """The largest units that fit. Each is counted with the blanks before it."""
+    """Yield the largest units of text that fit. Each one's token count includes the whitespace before it."""
     spans = levels[0](text, span)
     if len(spans) == 1 and len(levels) > 1 and spans[0][1] - spans[0][0] > 32 * limit:
-        yield from _pieces(text, spans[0], limit, counter, levels[1:])  # not worth counting at every level
+        # A unit this long is very unlikely to fit, so it is split without being counted.
+        yield from _pieces(text, spans[0], limit, counter, levels[1:])
         return
     starts = [span[0], *(end for _, end in spans)]
     counts = counter.count_each([text[start:end] for start, (_, end) in zip(starts, spans, strict=False)])
@@ -58,7 +62,7 @@ def _pieces(
 
 
 def tail(text: str, limit: int, counter: Counter) -> str:
-    """The end of a text in at most `limit` tokens, from the start of a sentence or word if one is near."""
+    """Return the end of a text in at most `limit` tokens, starting at a sentence or a word if one is near."""
     size = min(len(text), 5 * limit)
     while size and (tokens := counter.count(text[-size:])) > limit:
         size = size * limit * 19 // (tokens * 20)

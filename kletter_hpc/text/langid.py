@@ -9,11 +9,14 @@ from kletter_hpc.common.errors import KletterError
 
 class Identifier(Protocol):
     def languages(self, text: str) -> dict[str, float]:
-        """The likeliest few with their probabilities, the likeliest first. Codes are the shortest of ISO 639."""
+        """Return the few likeliest languages with their probabilities, likeliest first, by shortest ISO 639 code."""
 
 
 class BuiltIn:
-    """py3langid, which carries its model. It takes Swiss German for German, so dialects are told by their words."""
+    """The identifier py3langid, which ships with its model.
+
+    It takes Swiss German for German, so the checks recognise dialects by word lists instead.
+    """
 
     def __init__(self) -> None:
         from py3langid.langid import MODEL_FILE, LanguageIdentifier
@@ -27,13 +30,15 @@ class BuiltIn:
 
 
 class FastText:
+    """An identifier that uses a fastText model file."""
+
     def __init__(self, file: Path) -> None:
         import fasttext
 
         try:
             self._model = fasttext.load_model(str(file))
         except (ValueError, MemoryError) as error:
-            raise KletterError(f"{file} is no fastText model ({error})") from None
+            raise KletterError(f"{file} cannot be loaded as a fastText model ({error})") from None
 
     def languages(self, text: str) -> dict[str, float]:
         found: dict[str, float] = {}
@@ -45,12 +50,13 @@ class FastText:
 
 @cache
 def load_identifier(file: Path | None) -> Identifier:
+    """Return the fastText identifier in `file`, or the built-in one if there is no file."""
     return FastText(file) if file else BuiltIn()
 
 
 @cache
 def _short_code(label: str) -> str:
-    """deu_Latn is de."""
+    """Return the shortest ISO 639 code for a label, such as "de" for "deu_Latn"."""
     from babel.core import get_global
 
     code = label.partition("_")[0]

@@ -1,4 +1,4 @@
-"""What is known about a language. Anything particular to one is data, in templates/languages."""
+"""Facts about languages. Everything that is specific to one language is data in templates/languages."""
 
 import tomllib
 from functools import cache
@@ -11,45 +11,47 @@ from kletter_hpc.common.resources import TEMPLATES
 
 Words = Annotated[frozenset[str], BeforeValidator(str.split)]
 Patterns = tuple[str, ...]
-"""Regular expressions, matched against lower-case text."""
+"""Regular expressions that are matched against lower-case text."""
 
 
 class Language(BaseModel):
+    """A language, with the word lists and patterns that the checks use for it."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     code: str
     name: str
     own_names: tuple[str, ...] = ()
-    """What it calls itself and English, as a model might in a label."""
+    """The language's names for itself and for English, which a model might use as a label."""
     length: float | None = None
-    """Letters in a text of this language per letter of the same text in English."""
+    """The number of letters in a text of this language per letter of the same text in English."""
     probes: tuple[str, ...] = ()
     """Plain sentences that any working engine can translate out of this language."""
     common_words: Words = frozenset()
-    """Frequent small words, without those that mostly mark a neighbouring language."""
+    """Frequent short words, except those that are more typical of a related language."""
     ambiguous_words: Words = frozenset()
-    """Its words that are spelt like common English ones."""
+    """Words of this language that are spelt like common English ones."""
     dialect_words: Words = frozenset()
     """Frequent words of its dialects that the standard language lacks."""
     translating: Patterns = ()
-    """The stems of "translate"."""
+    """The stems of its words for "translate"."""
     excuses: Patterns = ()
-    """Other words of a source that may come out as "translation": German also uses that for a gear ratio."""
+    """Other words in a source that may rightly come out as "translation", as "gear ratio" does in German."""
     cannot: Patterns = ()
-    """Any way to say that something cannot be done. In a source, it excuses a refusal's wording."""
+    """Ways to say that something cannot be done. If the source has one, a refusal's wording may come from it."""
     refusal: Patterns = ()
-    """How a model declines."""
+    """Phrases with which a model declines to translate."""
     commentary: Patterns = ()
-    """How a model speaks of its translation."""
+    """Phrases with which a model comments on its translation."""
     sign_off: Patterns = ()
-    """How a line begins that a model appends."""
+    """The first words of a closing line that a model appends to its translation."""
     wrapper: Patterns = ()
-    """What a model puts, with a colon, before its translation."""
+    """Phrases that a model puts before its translation, followed by a colon."""
 
 
 @cache
 def language(code: str, name: str | None = None) -> Language:
-    """By a code such as de, DE, deu or pt-BR. An unknown code needs a name."""
+    """Return the language with a code such as de, DE, deu or pt-BR. An unknown code needs a `name`."""
     from babel import Locale, UnknownLocaleError
 
     try:
@@ -59,7 +61,7 @@ def language(code: str, name: str | None = None) -> Language:
         name = name or Locale("en").languages.get(code.lower())
     if not name:
         raise KletterError(
-            f"'{code}' is no language code that is known here; use one such as 'de', "
+            f"there is no language code '{code}'; use one such as 'de', "
             "or give the language's name in translate.target_name or translate.source_name"
         )
     file = TEMPLATES / "languages" / f"{code}.toml"

@@ -1,4 +1,4 @@
-"""megatron-core's IndexedDataset, with one sequence per document."""
+"""Writing and reading megatron-core's IndexedDataset format, with one sequence per document."""
 
 import struct
 from array import array
@@ -16,6 +16,8 @@ _TYPES = {8: "<u2", 4: "<i4"}
 
 
 class TokenWriter:
+    """Tokenizes documents into a .bin file, ending each with the token `end`. Closing it writes the .idx file."""
+
     def __init__(self, stem: Path, tokenizer: Tokenizer, end: int) -> None:
         self.paths = [Path(f"{stem}.bin"), Path(f"{stem}.idx")]
         self.tokens = 0
@@ -39,7 +41,7 @@ class TokenWriter:
 
 
 def read_tokens(path: Path) -> tuple[NDArray[np.integer], NDArray[np.int32]]:
-    """Of a .bin file that is not empty: its tokens, mapped into memory, and the length of each document."""
+    """Return the memory-mapped tokens of a .bin file, which must not be empty, and the length of each document."""
     with path.with_suffix(".idx").open("rb") as index:
         _, type_code, count, _ = _HEADER.unpack(index.read(len(_MAGIC) + _HEADER.size)[len(_MAGIC) :])
         lengths = np.frombuffer(index.read(4 * count), "<i4")

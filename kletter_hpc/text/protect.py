@@ -17,7 +17,7 @@ _CODE = (
 )
 _MATHS = (
     r"\$\$(?=[^$]{0,300}[\\^_={])[^$]{1,3000}\$\$"
-    # A price is no formula: that has a symbol of TeX, or is a letter or a call such as f(x).
+    # To tell it from a price, a formula must have a TeX symbol, or be one letter or a call such as f(x).
     r"|(?<![\w$\\])\$(?:(?=[^$\n]{0,300}[\\^_={])[^\s$][^$\n]{0,300}|[A-Za-z](?:\([^$\n]{1,12}\))?)(?<!\s)\$(?![\d$])"
     r"|\\\((?:(?!\\\().){1,500}?\\\)|\\\[(?s:(?!\\\[).){1,3000}?\\\]"
     r"|\\begin\{(?P<env>equation|align|gather|eqnarray)\*?\}(?s:(?!\\begin\{(?P=env)).){1,3000}?\\end\{(?P=env)\*?\}"
@@ -38,12 +38,12 @@ _CODE_LINE = re.compile(
 
 
 def looks_like_code(line: str) -> bool:
-    """A long line with a semicolon or a formula is still prose."""
+    """Return whether a line looks like code. A long line counts as prose even if it has a semicolon or a formula."""
     return len(line) < 160 and bool(_CODE_LINE.search(line))
 
 
 def code_blocks(text: str) -> Iterator[Span]:
-    """Fenced blocks, with their fences."""
+    """Yield the span of each fenced code block, including its fences."""
     fences = list(_FENCE.finditer(text)) if "```" in text or "~~~" in text else []
     never_closed: set[str] = set()
     index = 0
@@ -65,7 +65,7 @@ def code_blocks(text: str) -> Iterator[Span]:
         elif closing is None:
             never_closed.add(mark[0])
         elif fences[index][2].strip() and closing > index + 1:
-            index = closing - 1  # so that no stretch is searched twice
+            index = closing - 1  # Skipping ahead keeps any stretch from being searched twice.
 
 
 def _mostly_code(text: str) -> bool:
@@ -74,17 +74,18 @@ def _mostly_code(text: str) -> bool:
 
 
 def prose_spans(text: str) -> list[Span]:
-    """What lies between the fenced blocks."""
+    """Return the spans of the text outside fenced code blocks."""
     return between(text, code_blocks(text))
 
 
 def between(text: str, blocks: Iterable[Span]) -> list[Span]:
+    """Return the spans of the text outside `blocks`, without surrounding whitespace."""
     edges = [0, *(edge for block in blocks for edge in block), len(text)]
     return [span for start, end in zip(edges[::2], edges[1::2], strict=True) if (span := split.trim(text, start, end))]
 
 
 def words_only(text: str) -> str:
-    """Without protected text, tags and addresses."""
+    """Return the text with a space in place of inline code, maths, URLs, tags and e-mail addresses."""
     if _may_hold(text, _OPENERS):
         text = PROTECTED.sub(" ", text)
     if not _may_hold(text, _TAG_MARKS):
@@ -93,18 +94,19 @@ def words_only(text: str) -> str:
 
 
 def _may_hold(text: str, marks: tuple[str, ...]) -> bool:
-    """A hundred times quicker than the patterns."""
+    """Return whether the text has any of the marks. This is a hundred times quicker than running the patterns."""
     return any(map(text.__contains__, marks))
 
 
 def has_prose(text: str) -> bool:
+    """Return whether the text has a letter outside inline code, maths, URLs, tags and e-mail addresses."""
     if _FIRST_WORD.match(text) and not _may_hold(text[:100], (*_OPENERS, *_TAG_MARKS)):
         return True
     return bool(_LETTER.search(words_only(text)))
 
 
 def mask(text: str) -> tuple[str, dict[str, str]]:
-    """Replace protected text with short placeholders. Returns what each stands for, too."""
+    """Return the text with short placeholders for its protected parts, and what each placeholder stands for."""
     originals: dict[str, str] = {}
 
     def replace(match: re.Match[str]) -> str:
@@ -115,4 +117,5 @@ def mask(text: str) -> tuple[str, dict[str, str]]:
 
 
 def unmask(text: str, originals: dict[str, str]) -> str:
+    """Return the text with the placeholders of `mask` replaced by their originals."""
     return PLACEHOLDER.sub(lambda match: originals.get(match[0], match[0]), text)

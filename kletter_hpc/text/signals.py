@@ -1,6 +1,6 @@
-"""What a translation has in common with its source, counted while both are in hand.
+"""Signals: counts that compare a translation with its source, taken while both texts are at hand.
 
-Every signal is a count, so that a document's are the sums of its chunks'.
+Every signal is a count, so a document's signals are the sums of its chunks' signals.
 """
 
 import re
@@ -9,7 +9,7 @@ import zlib
 
 from kletter_hpc.text.words import cased_words
 
-# With a first mark of its own, the search skips to where one is.
+# The first mark is written apart from the rest, which lets the search skip straight to one.
 _SENTENCE_END = re.compile(r"[.!?。][.!?。]*(?:[\"'”“’»«)]*\s|[\"'”“’»«)]*$)")
 _MARKS = {"commas": ",", "questions": "?", "exclamations": "!", "colons": ":;", "brackets": "()[]", "quotes": '"“”„«»'}
 SIDE = ("characters", "words", "distinct", "compressed", "sentences", "lines", "numbers", "capitals", *_MARKS)
@@ -23,7 +23,8 @@ SIGNALS = (
 
 
 def pair_signals(source: str, target: str) -> list[int]:
-    (own, source_words), (other, target_words) = _side(source), _side(target)
+    """Return the signals of a source and its translation, in the order of `SIGNALS`."""
+    (source_counts, source_words), (target_counts, target_words) = _side(source), _side(target)
     shared = source_words & target_words
     lower = {word for word in filter(str.islower, source_words) if len(word) > 3}
     names = {
@@ -31,23 +32,24 @@ def pair_signals(source: str, target: str) -> list[int]:
         for word in source_words - lower
         if len(word) > 2 and word[0].isupper() and word.lower() not in source_words
     }
-    long = {word[:_STEM].lower() for word in source_words if len(word) > 5}
+    long_stems = {word[:_STEM].lower() for word in source_words if len(word) > 5}
     ending = source.rstrip()[-1:], target.rstrip()[-1:]
     return [
-        *own,
-        *other,
+        *source_counts,
+        *target_counts,
         len(lower & shared),
         len(lower),
         sum(map(str.isdigit, shared)),
         len(names),
         len(names & shared),
-        len(long),
-        len(long & {word[:_STEM].lower() for word in target_words if len(word) > 5}),
+        len(long_stems),
+        len(long_stems & {word[:_STEM].lower() for word in target_words if len(word) > 5}),
         int(ending[0].isalnum() == ending[1].isalnum()),
     ]
 
 
 def _side(text: str) -> tuple[list[int], set[str]]:
+    """Return the counts of one text, in the order of `SIDE`, and its distinct words."""
     words = cased_words(text)
     distinct, encoded = set(words), text.encode()
     signs = encoded.translate(None, _PLAIN).decode()

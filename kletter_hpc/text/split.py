@@ -1,4 +1,4 @@
-"""Finding paragraphs, lines and sentences. A span is a start and an end; what lies between spans is blank."""
+"""Finding paragraphs, lines and sentences as spans: (start, end) offsets with only whitespace between them."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from itertools import pairwise
 Span = tuple[int, int]
 
 LINE_MARK = r"(?:#{1,6}|[-*+•>]|\d{1,3}[.)])\s"
-"""What begins a heading, a list item or a quotation."""
+"""A pattern for the mark that begins a heading, a list item or a quotation."""
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 _LINE_END = re.compile(r"[\n\r\u2028\u2029]")
 # blingfire needs some forty bytes of memory per character.
@@ -16,6 +16,7 @@ _WINDOW = 100_000
 
 
 def trim(text: str, start: int, end: int) -> Span | None:
+    """Return the span without the whitespace at its ends, or None if it is blank."""
     piece = text[start:end]
     stripped = piece.lstrip()
     start += len(piece) - len(stripped)
@@ -23,6 +24,7 @@ def trim(text: str, start: int, end: int) -> Span | None:
 
 
 def cut(text: str, span: Span, positions: Iterable[int]) -> list[Span]:
+    """Cut a span at the given positions, and return the trimmed pieces that are not blank."""
     edges = [span[0], *positions, span[1]]
     return [piece for start, end in pairwise(edges) if (piece := trim(text, start, end))]
 
@@ -36,13 +38,13 @@ def lines(text: str, span: Span) -> list[Span]:
 
 
 def sentences(text: str, span: Span) -> list[Span]:
-    """Of one line: blingfire does not end a sentence at a newline."""
+    """Return the sentences of a span. It should be a single line, since blingfire ends no sentence at a newline."""
     return cut(text, span, _sentence_starts(text, *span))
 
 
 @cache
 def splitter() -> str:
-    """blingfire installs anywhere, but has binaries for x86-64 alone."""
+    """Return the name of the sentence splitter to use. blingfire installs anywhere, but runs only on x86-64."""
     try:
         import blingfire  # noqa: F401
     except (ImportError, OSError):
@@ -68,5 +70,5 @@ def _offsets(text: str) -> list[int]:
         return [start for start, _ in blingfire.text_to_sentences_and_offsets(text)[1]]
     import sentencex
 
-    plain = re.sub(r"\s", " ", text)  # it panics on some wide spaces
+    plain = re.sub(r"\s", " ", text)  # sentencex panics on some wide spaces.
     return [sentence["start_index"] for sentence in sentencex.get_sentence_boundaries("en", plain)]

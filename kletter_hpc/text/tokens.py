@@ -36,21 +36,22 @@ class Counter:
 
     def count_each(self, texts: Sequence[str]) -> list[int]:
         counts = [0] * len(texts)
-        for owner, piece in self._pieces(texts):
-            counts[owner] += len(piece)
+        for index, piece in self._pieces(texts):
+            counts[index] += len(piece)
         return counts
 
     def _pieces(self, texts: Sequence[str]) -> Iterator[tuple[int, Any]]:
-        slices = ((owner, piece) for owner, text in enumerate(texts) for piece in _slices(text))
+        """Yield the encoding of each slice of the texts, with the index of the text that it belongs to."""
+        slices = ((index, piece) for index, text in enumerate(texts) for piece in _slices(text))
         for batch in batched(slices, lambda each: len(each[1]), 2 * _SLICE):
-            yield from zip((owner for owner, _ in batch), self._encode_each([piece for _, piece in batch]), strict=True)
+            yield from zip((index for index, _ in batch), self._encode_each([piece for _, piece in batch]), strict=True)
 
     def _encode_each(self, texts: list[str]) -> Sequence[Any]:
         raise NotImplementedError
 
 
 class Tokenizer(Counter):
-    """A tokenizer.json."""
+    """A tokenizer that is loaded from a tokenizer.json."""
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "tokenizer.json"
@@ -60,7 +61,7 @@ class Tokenizer(Counter):
         self.control_strings: list[str] = [t["content"] for t in added if t["special"] or t["content"][:1] in "<["]
         self._plain = _build(spec | {"added_tokens": _ordinary(added, set(self.control_strings), spec["model"])})
         self._encode_batch = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
-        # Beside transformers, tokenizers is a version that takes ten times as long as remembering each word's count.
+        # transformers needs an older tokenizers, with which caching each word's count is ten times faster.
         self._words: dict[str, int] | None = {} if _is_slow() and _keeps_words_apart(spec, self._plain) else None
 
     def count_each(self, texts: Sequence[str]) -> list[int]:
@@ -90,17 +91,17 @@ class Tokenizer(Counter):
         return self._full.get_vocab_size()
 
     def encode(self, text: str) -> list[int]:
-        """Never yields a control token."""
+        """Return the token ids of a text. Control strings in it are encoded as plain text, never as control tokens."""
         return self._encode_each([text])[0].ids
 
     def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
         encoded: list[list[int]] = [[] for _ in texts]
-        for owner, piece in self._pieces(texts):
-            encoded[owner] += piece.ids
+        for index, piece in self._pieces(texts):
+            encoded[index] += piece.ids
         return encoded
 
     def end_of_text(self, token: str | None) -> int:
-        """A chat model's own end mark closes a turn, so the one for documents is preferred."""
+        """Return the id of `token`, or by default of the token that ends a document rather than a chat turn."""
         names = [token] if token else ["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"]
         for id in map(self._full.token_to_id, names):
             if id is not None:
@@ -110,6 +111,7 @@ class Tokenizer(Counter):
         )
 
     def encode_template(self, text: str) -> list[int]:
+        """Return the token ids of a piece of a chat template, whose control strings do become control tokens."""
         return self._full.encode(text, add_special_tokens=False).ids
 
     def decode(self, ids: Sequence[int], *, keep_control: bool) -> str:
@@ -120,7 +122,7 @@ class Tokenizer(Counter):
 
 
 class SentencePiece(Counter):
-    """Marian models come without a tokenizer.json."""
+    """A counter for models that come with a SentencePiece file and no tokenizer.json, such as Marian."""
 
     def __init__(self, file: Path) -> None:
         try:
@@ -134,6 +136,7 @@ class SentencePiece(Counter):
 
 
 def source_spm(folder: Path) -> Path:
+    """Return the path of the SentencePiece file for a model's source language."""
     return folder / "source.spm" if (folder / "source.spm").exists() else folder / "spiece.model"
 
 
@@ -149,13 +152,14 @@ def load_counter(folder: Path) -> Counter:
 
 
 def _is_slow() -> bool:
+    """Return whether the installed tokenizers library is older than 1.0, and therefore slower."""
     import tokenizers
 
     return not hasattr(tokenizers.Tokenizer, "compile")
 
 
 def _keeps_words_apart(spec: dict[str, Any], tokenizer: Any) -> bool:
-    """Whether no token can reach from a word over the space after it, as in GPT-2, Llama 3 and Qwen."""
+    """Return whether no token can span a word and the space after it, as holds for GPT-2, Llama 3 and Qwen."""
     steps = (spec["pre_tokenizer"] or {}).get("pretokenizers", [spec["pre_tokenizer"] or {}])
     kinds, normalizer = {step.get("type") for step in steps}, (spec["normalizer"] or {}).get("type")
     if not {"ByteLevel"} <= kinds <= {"ByteLevel", "Split", "Digits"} or normalizer not in (None, "NFC"):
@@ -168,7 +172,10 @@ def _keeps_words_apart(spec: dict[str, Any], tokenizer: Any) -> bool:
 
 
 def _ordinary(added: list[dict[str, Any]], control: set[str], model: dict[str, Any]) -> list[dict[str, Any]]:
-    """Such as GPT-NeoX's runs of spaces. Ids follow from the order, so control tokens stay as what no text holds."""
+    """Return the added tokens for a tokenizer that knows only ordinary ones, such as GPT-NeoX's runs of spaces.
+
+    Ids follow from the order of the list, so a control token that must keep its place gets a text that no input has.
+    """
     if all(token["content"] in control for token in added):
         return []
     kept = (token for token in added if token["content"] not in control or token["id"] >= len(model["vocab"]))
@@ -180,4 +187,5 @@ def _build(spec: dict[str, Any]) -> Any:
 
     bare = spec | {"truncation": None, "padding": None, "post_processor": None}
     tokenizer = tokenizers.Tokenizer.from_str(orjson.dumps(bare).decode())
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # 1.x, or 0.23 beside vLLM
+    # tokenizers 1.x has compile(), but 0.23, which is installed beside vLLM, does not.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer

@@ -10,18 +10,19 @@ _LOWER = _SPACED.decode("latin-1").lower().encode("latin-1")
 
 
 def beyond_ascii(text: str) -> str:
-    """In most text these characters are few, so they are quick to search."""
+    """Return the characters of a text that are not ASCII. Most texts have few, so the result is quick to search."""
     if text.isascii():
         return ""
     return text.encode(errors="surrogatepass").translate(None, _ASCII).decode(errors="surrogatepass")
 
 
 def latin_words(text: str, *, lower: bool = False) -> list[str] | None:
-    """None for a text with other letters."""
+    """Return the words of a text, or None if it has letters outside Latin-1."""
     if _LETTER_BEYOND_LATIN_1.search(beyond_ascii(text)):
         return None
     return text.encode("latin-1", "replace").translate(_LOWER if lower else _SPACED).decode("latin-1").split()
 
 
 def cased_words(text: str) -> list[str]:
+    """Return the words of a text in any script, keeping their case."""
     return latin_words(text) or _WORD.findall(text)

@@ -1,4 +1,4 @@
-"""Paragraphs that were wrapped to a width, as in old books and mail. Their line breaks fall inside sentences."""
+"""Handling paragraphs that were wrapped to a fixed width, as in old books and mail, so that lines end mid-sentence."""
 
 import re
 from itertools import pairwise
@@ -10,25 +10,25 @@ _BLOCK_START = re.compile(rf"{split.LINE_MARK}|\|")
 
 
 def unwrapped(text: str) -> str:
-    """With spaces for those breaks, so that every character keeps its place."""
+    """Return the text with spaces for the line breaks of wrapped paragraphs. Every character keeps its offset."""
     pieces, position = [], 0
     for paragraph in split.paragraphs(text, (0, len(text))):
         lines = split.lines(text, paragraph)
-        joints = [
+        breaks = [
             (end, start)
             for (begin, end), (start, _) in pairwise(lines)
             if end - begin >= _NARROWEST and text[begin] not in "#|" and not _BLOCK_START.match(text, start)
         ]
-        goes_on = any(text[end - 1] not in ".!?:" and text[start].islower() for end, start in joints)
-        if goes_on and all(end - begin <= _WIDEST for begin, end in lines):
-            for end, start in joints:
+        breaks_a_sentence = any(text[end - 1] not in ".!?:" and text[start].islower() for end, start in breaks)
+        if breaks_a_sentence and all(end - begin <= _WIDEST for begin, end in lines):
+            for end, start in breaks:
                 pieces += [text[position:end], " " * (start - end)]
                 position = start
     return "".join(pieces) + text[position:]
 
 
 def wrapped_like(source: str, translation: str) -> str:
-    """With the source's line breaks, each at the space that is about as far in."""
+    """Return the translation with the source's line breaks, each at the space nearest to its relative position."""
     spaces = [match.start() for match in re.finditer(" ", translation)]
     breaks: dict[int, str] = {}
     for match in re.finditer(r"\s+", source):

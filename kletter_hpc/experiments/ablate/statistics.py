@@ -11,16 +11,17 @@ from scipy.stats import sem
 from kletter_hpc.common.estimate import Estimate
 
 Table = NDArray[np.floating]
-"""A row for each seed, and a column for each question. For a paired interval, it holds two arms' differences."""
+"""Scores with a row per seed and a column per question. For a paired interval, it holds two arms' differences."""
 
 
 def estimate(tasks: Sequence[Table]) -> Estimate:
-    """The mean over tasks of each task's mean, with a 95% interval that errs on the wide side.
+    """Return the mean over tasks of each task's mean, with a 95% interval that errs on the wide side.
 
-    Each kind of noise gets its own Student's t. Welch's pooled one calls noise real twice too often with few seeds.
+    Each kind of noise gets its own Student's t. With few seeds, Welch's pooled t takes noise for a real difference
+    twice as often as it should.
     """
     by_seed = np.mean([table.mean(1) for table in tasks], 0)
     parts = [(table.mean(0), len(tasks)) for table in tasks] + [(by_seed, 1)]
-    margins = [stdtrit(len(own) - 1, 0.975) * sem(own) / share for own, share in parts if len(own) > 1]
+    margins = [stdtrit(len(means) - 1, 0.975) * sem(means) / divisor for means, divisor in parts if len(means) > 1]
     mean, margin = float(by_seed.mean()), math.hypot(*margins)
     return Estimate(value=mean, low=mean - margin, high=mean + margin)

@@ -1,4 +1,4 @@
-"""What a corpus would score if a stronger model redid a share of it."""
+"""Estimating what a corpus would score if a stronger model translated a share of it again."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,10 @@ Floats = NDArray[np.floating]
 
 
 def escalated(draft: Floats, strong: Floats, routing: Floats, tokens: Floats, share: float) -> Floats:
-    """Each document's score once those that `routing` ranks lowest, up to this share of the tokens, are `strong`."""
+    """Return each document's score after a share of the tokens has been translated again.
+
+    The documents with the lowest `routing` values get their `strong` score, and the others keep their `draft` score.
+    """
     order = np.argsort(routing, kind="stable")
     chosen = order[np.cumsum(tokens[order]) - tokens[order] / 2 <= share * tokens.sum()]
     scores = draft.copy()
@@ -16,5 +19,5 @@ def escalated(draft: Floats, strong: Floats, routing: Floats, tokens: Floats, sh
 
 
 def better_by(judged_draft: Floats, judged_strong: Floats, draft: Floats, strong: Floats) -> Floats:
-    """The scores of the versions that a judge would keep."""
+    """Return each document's `strong` or `draft` score, whichever belongs to the version that the judge prefers."""
     return np.where(judged_strong >= judged_draft, strong, draft)

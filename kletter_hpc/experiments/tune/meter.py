@@ -1,4 +1,7 @@
-"""An engine's rate at full load. A long request outlasts a trial, so tokens count as they come, not when it ends."""
+"""Measuring an engine's token rate at full load.
+
+A long request can outlast a trial, so tokens are counted as they arrive and not when their request ends.
+"""
 
 import time
 from bisect import bisect_left
@@ -8,17 +11,19 @@ from kletter_hpc.engines.base import Engine, Reply, Request
 
 _FULL = 0.9
 _RESOLUTION_SECONDS = 0.02
-# Of the rates in the two halves of the measured time.
+# A rate is steady if the two halves of the measured time differ by at most this share of it.
 _SETTLED = 0.1
 
 
 class Rate(NamedTuple):
+    """A measured token rate, and whether it held steady at full load."""
+
     tokens_per_second: float
     steady: bool
 
 
 class Meter:
-    """Stands between the task loop and an engine."""
+    """Wraps an engine, and records when it generates tokens and when it is at full load."""
 
     def __init__(self, engine: Engine, slots: int) -> None:
         self._engine, self._slots = engine, slots
@@ -47,7 +52,7 @@ class Meter:
         return reply
 
     def rate(self) -> Rate:
-        """Over the second half of the time at full load or, if there was hardly any, over all."""
+        """Return the rate over the second half of the time at full load or, if that was brief, over the whole time."""
         begin, end = self._series[0][0], self._series[-1][0]
         if self._full_until - self._full_from < 0.25 * (end - begin) or not self._full_from:
             return Rate(self._tokens / max(end - begin, _RESOLUTION_SECONDS), steady=False)
@@ -66,5 +71,6 @@ class Meter:
         self._series.append((now, self._tokens))
 
     def _between(self, begin: float, end: float) -> float:
+        """Return the tokens per second between two moments."""
         (t0, first), (t1, last) = (self._series[bisect_left(self._series, (moment,))] for moment in (begin, end))
         return (last - first) / (t1 - t0) if t1 > t0 else 0

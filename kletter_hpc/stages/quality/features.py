@@ -1,4 +1,7 @@
-"""What the proxy sees of a text, and of the signals that translate stored about its source."""
+"""The features of the proxy, the small model that learns to predict the teacher's quality scores.
+
+They come from the translation itself, and from the signals that the translate stage stored about it and its source.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -25,6 +28,8 @@ def _share(part: NDArray[Any], whole: Floats) -> Floats:
 
 
 class TextFeatures:
+    """Computes the features that need only the translation."""
+
     def __init__(self, source: Language, target: Language, language_model: Path | None) -> None:
         self._target, self._identifier = target.code, load_identifier(language_model)
         lists = {"target_words": target.common_words, "source_words": source.common_words - target.common_words}
@@ -34,24 +39,26 @@ class TextFeatures:
             "plain_quotes": frozenset('"'),
             "quotes": frozenset("„“«»"),
         }
-        # One bit per list, in a table by the low bits of a token's hash.
+        # The table is indexed by the low bits of a token's hash, and has one bit for each list.
         self._lists, self._bits = list(lists), np.zeros(1 << 20, np.uint8)
         for bit, words in enumerate(lists.values()):
             self._bits[(Scan([" ".join(words)]).tokens & np.uint64(len(self._bits) - 1)).astype(np.intp)] |= 1 << bit
 
     def columns(self, scan: Scan, *, paper_only: bool) -> Columns:
+        """Return each feature by name, with one value per text. `paper_only` keeps to the paper's features."""
         repetition = [scan.repetition(size) for size in (1, 2, 3)]
         words, distinct, commonest = repetition[0]
         characters = scan.lengths.astype(np.float64)
         bits = self._bits.take((scan.tokens & np.uint64(len(self._bits) - 1)).astype(np.intp))
-        # Beside the other features, an identifier adds nothing on a text full of the target's small words.
-        plain = (_share(scan.per_text(scan.owners[bits & 1 > 0]), words) >= _PLAINLY_TARGET) & (not paper_only)
-        found = [
-            {self._target: 1.0} if sure else self._identify(text) for text, sure in zip(scan.texts, plain, strict=True)
+        # The identifier is skipped for a text full of the target's common words, where it would add nothing.
+        clearly_target = (_share(scan.per_text(scan.owners[bits & 1 > 0]), words) >= _PLAINLY_TARGET) & (not paper_only)
+        languages = [
+            {self._target: 1.0} if sure else self._identify(text)
+            for text, sure in zip(scan.texts, clearly_target, strict=True)
         ]
         paper = {
-            "is_target_language": np.array([next(iter(each), None) == self._target for each in found], np.float64),
-            "language_confidence": np.array([each.get(self._target, 0) for each in found]),
+            "is_target_language": np.array([next(iter(each), None) == self._target for each in languages], np.float64),
+            "language_confidence": np.array([each.get(self._target, 0) for each in languages]),
             "characters": characters,
             "words": words,
             "lexical_diversity": _share(distinct, words),
@@ -96,20 +103,25 @@ class TextFeatures:
 
 
 def pair_columns(signals: Floats) -> Columns:
-    n = dict(zip(SIGNALS, signals.T, strict=True))
-    ratios = {f"ratio_of_{name}": np.log((n[f"target_{name}"] + 1) / (n[f"source_{name}"] + 1)) for name in SIDE}
+    """Return the features that compare each translation with its source, from one row of signals per document."""
+    counts = dict(zip(SIGNALS, signals.T, strict=True))
+    ratios = {
+        f"ratio_of_{name}": np.log((counts[f"target_{name}"] + 1) / (counts[f"source_{name}"] + 1)) for name in SIDE
+    }
     source = {
-        f"source_{name}_per_word": _share(n[f"source_{name}"], n["source_words"]) for name in SIDE if name != "words"
+        f"source_{name}_per_word": _share(counts[f"source_{name}"], counts["source_words"])
+        for name in SIDE
+        if name != "words"
     }
     return ratios | source | {
-        "source_characters": n["source_characters"],
-        "copied_words": n["copied"],
-        "copied_share": _share(n["copied"], n["lower_case"]),
-        "numbers_kept": (n["numbers_kept"] + 1) / (n["source_numbers"] + 1),
-        "names_kept": (n["names_kept"] + 1) / (n["names"] + 1),
-        "names_lost": n["names"] - n["names_kept"],
-        "cognates": (n["cognates"] + 0.5) / (n["long"] + 1),
-        "same_ending": np.minimum(n["same_ending"], 1),
-        "more_sentences": n["target_sentences"] - n["source_sentences"],
+        "source_characters": counts["source_characters"],
+        "copied_words": counts["copied"],
+        "copied_share": _share(counts["copied"], counts["lower_case"]),
+        "numbers_kept": (counts["numbers_kept"] + 1) / (counts["source_numbers"] + 1),
+        "names_kept": (counts["names_kept"] + 1) / (counts["names"] + 1),
+        "names_lost": counts["names"] - counts["names_kept"],
+        "cognates": (counts["cognates"] + 0.5) / (counts["long"] + 1),
+        "same_ending": np.minimum(counts["same_ending"], 1),
+        "more_sentences": counts["target_sentences"] - counts["source_sentences"],
         "ratio_of_diversity": ratios["ratio_of_distinct"] - ratios["ratio_of_words"],
     }  # fmt: skip

@@ -17,13 +17,14 @@ Floats = NDArray[np.floating]
 
 
 def mix(values: Hashes) -> Hashes:
+    """Return the values with their bits scrambled, as a step of hashing."""
     values = (values ^ (values >> np.uint64(31))) * _MIX
     return values ^ (values >> np.uint64(29))
 
 
 @cache
 def _tables() -> tuple[NDArray[np.uint8], Hashes]:
-    """Each character's class, and a number for it that ignores its case."""
+    """Return two tables by code point: each character's class, and a hash of it that ignores case."""
     kinds = {"Lu": UPPER, "Nd": DIGIT, "Zs": SPACE}, {"L": LOWER, "M": LOWER, "P": PUNCTUATION}
     characters = [chr(code) for code in range(1 << 16)]
     classes = np.array(
@@ -35,6 +36,8 @@ def _tables() -> tuple[NDArray[np.uint8], Hashes]:
 
 
 class Scan:
+    """The character classes and hashed tokens of a batch of texts. `owners` gives the index of each token's text."""
+
     def __init__(self, texts: Sequence[str]) -> None:
         # A text past this length is judged by its two ends, which bounds memory.
         texts = [t if len(t) <= _LONGEST else f"{t[: _LONGEST // 2]} {t[-_LONGEST // 2 :]}" for t in texts]
@@ -47,7 +50,7 @@ class Scan:
         starts = np.cumsum(self.lengths + 1) - self.lengths
         owners = np.repeat(np.arange(self.size) * _CLASSES, self.lengths + 1)
         self.classes = np.bincount(owners + classes[1:], minlength=self.size * _CLASSES).reshape(-1, _CLASSES)
-        self.classes[:, SPACE] -= 1  # the joint
+        self.classes[:, SPACE] -= 1  # The space that joins the texts does not count.
 
         # A token is a word, or one mark of punctuation. Its hash is the sum over its pairs of characters.
         in_word = classes <= DIGIT
@@ -63,10 +66,11 @@ class Scan:
         self.owners = np.repeat(np.arange(self.size), np.diff(np.searchsorted(first, starts), append=len(first)))
 
     def per_text(self, owners: NDArray[np.integer], values: NDArray[np.generic] | None = None) -> Floats:
+        """Return for each text how often its index is in `owners`, or the sum of the matching `values`."""
         return np.bincount(owners, values, self.size).astype(np.float64)
 
     def grams(self, size: int, *, words_only: bool = False) -> tuple[Hashes, NDArray[np.intp]]:
-        """The hash of each run of `size` tokens, and its text."""
+        """Return the hash of each run of `size` tokens, and the index of the text that it is in."""
         tokens, owners = (
             (self.tokens[self.is_word], self.owners[self.is_word]) if words_only else (self.tokens, self.owners)
         )
@@ -78,10 +82,10 @@ class Scan:
         return hashes[within], owners[:count][within]
 
     def repetition(self, size: int) -> tuple[Floats, Floats, Floats]:
-        """Of each text's runs of `size` words: their number, how many are distinct, and the commonest one's count."""
+        """Return three counts per text: its runs of `size` words, the distinct ones, and the commonest one's copies."""
         hashes, owners = self.grams(size, words_only=True)
         keys = np.sort((owners.astype(np.uint64) << np.uint64(40)) | (hashes >> np.uint64(24)))
         firsts = np.flatnonzero(np.diff(keys, prepend=~keys[:1]))
-        own, commonest = (keys[firsts] >> np.uint64(40)).astype(np.intp), np.zeros(self.size, np.intp)
-        np.maximum.at(commonest, own, np.diff(firsts, append=len(keys)))
-        return self.per_text(owners), self.per_text(own), commonest.astype(np.float64)
+        distinct_owners, commonest = (keys[firsts] >> np.uint64(40)).astype(np.intp), np.zeros(self.size, np.intp)
+        np.maximum.at(commonest, distinct_owners, np.diff(firsts, append=len(keys)))
+        return self.per_text(owners), self.per_text(distinct_owners), commonest.astype(np.float64)

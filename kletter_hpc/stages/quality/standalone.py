@@ -1,4 +1,4 @@
-"""Training and using a proxy apart from any run."""
+"""Training and using a proxy on rows from a file, outside any run."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -23,6 +23,7 @@ Row = dict[str, Any] | str
 
 
 def labels_of(rows: Iterable[Row], paired: bool) -> Iterator[Label]:
+    """Yield a training label for each row. Rows with an empty text are skipped, and an unusable row is an error."""
     empty = []
     for number, row in enumerate(rows):
         if isinstance(pair := _texts(row, paired), str) or isinstance(row, str):
@@ -33,7 +34,7 @@ def labels_of(rows: Iterable[Row], paired: bool) -> Iterator[Label]:
             problem = (
                 f"is {'missing or NaN' if score != score or score is None else repr(score)[:30]}"
                 if "score" in row
-                else f"is missing from {', '.join(row)}"
+                else f"is not among its fields, which are {', '.join(row)}"
             )
             raise KletterError(f"row {number} of the labels: its score {problem}; give a number, or remove the row")
         if not text.strip():
@@ -55,13 +56,13 @@ def labels_of(rows: Iterable[Row], paired: bool) -> Iterator[Label]:
 
 
 def score_rows(proxy: Proxy, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
-    """One result per row. An empty text scores 0 and an unreadable row null, each with a note."""
+    """Yield one result per row. An empty text scores 0 and an unreadable row null, each with a note."""
     paired = proxy.description.kind == "paired"
     pairs = ((row, _texts(row, paired)) for row in rows)
     for number, batch in enumerate(batched(pairs, lambda each: len(each[1][1]) + 50, BATCH_CHARACTERS)):
         usable = [pair for _, pair in batch if not isinstance(pair, str)]
         if not usable and not number:
-            raise KletterError(f"no row can be scored; of the first: {batch[0][1]}")
+            raise KletterError(f"no row can be scored; the problem with the first is: {batch[0][1]}")
         signals = [pair_signals(*pair) for pair in usable if paired]
         scores = iter(proxy.score([text for _, text in usable], signals).tolist() if usable else [])
         for row, pair in batch:
@@ -76,15 +77,15 @@ def score_rows(proxy: Proxy, rows: Iterable[Row]) -> Iterator[dict[str, Any]]:
 
 
 def _texts(row: Row, paired: bool) -> tuple[str, str] | str:
-    """The source and the translation, or what is wrong with the row."""
+    """Return the source and the translation, or a string that says what is wrong with the row."""
     if isinstance(row, str):
         return row
     key = "mt" if "mt" in row else "text"
     source, text = row.get("src"), row.get(key)
     if key not in row:
-        return f"it has neither `mt` nor `text`, but {', '.join(row)}"
+        return f"it has neither `mt` nor `text`; its fields are {', '.join(row)}"
     if not isinstance(text, str | None):
-        return f"its `{key}` is no text"
+        return f"its `{key}` is not a string"
     if paired and not isinstance(source, str):
-        return "it has no `src`, which a paired proxy needs; text alone takes one trained --target-only"
+        return "it has no `src`, which a paired proxy needs; without sources, use a proxy trained with --target-only"
     return source if isinstance(source, str) else "", text or ""

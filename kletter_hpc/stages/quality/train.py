@@ -34,14 +34,16 @@ _LEAST_CORRELATION = 0.15
 
 @dataclass(slots=True)
 class Label:
+    """A translation with the score that the proxy should learn to predict for it."""
+
     text: str
     signals: list[int]
     score: float
     ties: list[int]
-    """Hashes, as of its source. Labels that share one are never split between training and validation."""
+    """Hashes, such as that of its source. Labels that share one are never split between training and validation."""
     weight: float = 1
     slices: dict[str, str] = field(default_factory=dict)
-    """Such as its cluster, for figures by each."""
+    """The categories that it belongs to, such as its cluster. Validation reports figures for each."""
 
 
 @dataclass
@@ -67,7 +69,7 @@ def train(
     folder: Path,
     check_stop: Callable[[], None] = lambda: None,
 ) -> ProxyDescription:
-    """Validates on held-out groups, and then trains the proxy that is kept on all."""
+    """Validate a proxy on held-out groups, then train one on all labels, save it in `folder` and describe it."""
     data, kept = _extract(labels, extractor)
     folds, predicted = data.folds(), np.full(len(kept), np.nan)
     for fold in range(_FOLDS):
@@ -107,7 +109,7 @@ def train(
 def predict_held_out(
     labels: list[Label], others: list[tuple[str, list[int]]], extractor: Extractor
 ) -> list[tuple[float, float]]:
-    """Scores of each label and of another translation of its source, by a proxy that has not seen that source."""
+    """Score each label and another translation of its source, with a proxy that was not trained on that source."""
     data, _ = _extract(labels, extractor)
     folds, predicted = data.folds(), np.zeros((len(labels), 2))
     for fold in range(_FOLDS):
@@ -115,10 +117,11 @@ def predict_held_out(
         texts, signals = zip(*(others[i] for i in np.flatnonzero(folds == fold)), strict=True)
         predicted[folds == fold, 0] = regressor.predict(held_out.columns, held_out.bags)
         predicted[folds == fold, 1] = regressor.predict(*extractor.extract(texts, signals))
-    return [(own, other) for own, other in predicted.tolist()]
+    return [(label_score, other_score) for label_score, other_score in predicted.tolist()]
 
 
 def _extract(labels: Iterable[Label], extractor: Extractor) -> tuple[_Data, list[Label]]:
+    """Return the labels' features and the labels, whose texts and signals are cleared to save memory."""
     batches, kept = [], []
     for batch in batched(labels, lambda label: len(label.text), BATCH_CHARACTERS):
         batches.append(extractor.extract([label.text for label in batch], [label.signals for label in batch]))
@@ -134,11 +137,12 @@ def _extract(labels: Iterable[Label], extractor: Extractor) -> tuple[_Data, list
     scores = np.array([label.score for label in kept])
     if scores.std() < 1e-6:
         raise PermanentError(f"every document has the score {scores[0]:.3f}, so a proxy has nothing to learn")
-    columns = {name: np.concatenate([own[name] for own, _ in batches]) for name in batches[0][0]}
+    columns = {name: np.concatenate([batch_columns[name] for batch_columns, _ in batches]) for name in batches[0][0]}
     return _Data(columns, phrases.stacked(bags for _, bags in batches), scores, groups), kept
 
 
 def _groups(labels: list[Label]) -> NDArray[np.intp]:
+    """Return a group number for each label. Labels that are linked by shared ties are in the same group."""
     if not labels:
         return np.zeros(0, np.intp)
     _, ties = np.unique(np.array([tie for label in labels for tie in label.ties], np.uint64), return_inverse=True)
@@ -149,10 +153,12 @@ def _groups(labels: list[Label]) -> NDArray[np.intp]:
 
 
 def _fit(data: _Data) -> tuple[Regressor, list[str]]:
+    """Return a regressor that is trained on the data, and the names of its features."""
     from catboost import CatBoostRegressor
 
     columns, folds = dict(data.columns), data.folds()
-    # The trees must see phrase features as they will be on new text, so each fold's come from the others.
+    # The trees must see phrase features as they will be on new text, so each fold gets them from a model that was
+    # fitted to the other folds.
     for fold in range(_FOLDS) if data.bags else ():
         rest = data.where(folds != fold)
         for name, values in (
@@ -185,16 +191,17 @@ def _validate(data: _Data, labels: list[Label], predicted: Floats, teacher: str 
         values = np.array([label.slices.get(key, "") for label in labels])
         members = {str(value): values == value for value in np.unique(values)[:_MOST_SLICES]}
         by[key] = {
-            value: agreement(scores[own], predicted[own], weights[own], groups[own]) for value, own in members.items()
+            value: agreement(scores[mask], predicted[mask], weights[mask], groups[mask])
+            for value, mask in members.items()
         }
-    quartiles = np.quantile(data.scores, [0.1, 0.25, 0.5]).round(3).tolist()
+    low_quantiles = np.quantile(data.scores, [0.1, 0.25, 0.5]).round(3).tolist()
     points = np.random.default_rng(0).permutation(len(labels))[:_POINTS]
     return Validation(
         overall=agreement(scores, predicted, weights, groups),
         by=by,
         thresholds=[
             at_threshold(t, scores, predicted, weights)
-            for t in (PAPER_THRESHOLDS if has_paper_scale(teacher) else quartiles)
+            for t in (PAPER_THRESHOLDS if has_paper_scale(teacher) else low_quantiles)
         ],
         importances={},
         points=list(zip(scores[points].round(4), predicted[points].round(4), strict=True)),
@@ -202,6 +209,7 @@ def _validate(data: _Data, labels: list[Label], predicted: Floats, teacher: str 
 
 
 def summary(description: ProxyDescription) -> str:
+    """Return one line that says how well the proxy agrees with its teacher."""
     overall = description.validation.overall
     figures = {"Pearson": overall.pearson, "Spearman": overall.spearman, "MAE": overall.mae}
     shown = ", ".join(f"{name} {e.value:.3f} ({e.low:.3f} to {e.high:.3f})" for name, e in figures.items() if e)

@@ -1,4 +1,4 @@
-"""How well a proxy agrees with its teacher on documents that it was not trained on."""
+"""Measuring how well a proxy agrees with its teacher on documents that it was not trained on."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,10 @@ _FEWEST_FOR_CORRELATION = 10
 
 
 def agreement(teacher: Floats, proxy: Floats, weights: Floats, groups: NDArray[np.intp]) -> Agreement:
-    """Intervals come from resampling whole groups, since translations of one source are not independent."""
+    """Return the correlations and the mean absolute error between the teacher's and the proxy's scores.
+
+    The intervals come from resampling whole groups, since translations of one source are not independent.
+    """
     _, groups = np.unique(groups, return_inverse=True)
     count = groups.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
@@ -38,11 +41,14 @@ def agreement(teacher: Floats, proxy: Floats, weights: Floats, groups: NDArray[n
 
 
 def _estimate(values: Floats) -> Estimate:
+    """Return the first value as the estimate, with a 95% interval from the other values, which are resamples."""
     low, high = np.quantile(values[1:], [0.025, 0.975])
     return Estimate(value=values[0], low=low, high=high)
 
 
 def at_threshold(threshold: float, teacher: Floats, proxy: Floats, weights: Floats) -> ThresholdAgreement:
+    """Return how well the teacher and the proxy agree on which documents to keep at a threshold."""
+
     def share(where: NDArray[np.bool_]) -> float:
         return float(np.average(where, weights=weights))
 

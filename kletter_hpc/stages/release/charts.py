@@ -20,7 +20,7 @@ MOST_CLUSTERS = 20
 _BLUE, _ORANGE, _GREY = "#2166ac", "#d95f02", "#777777"
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
-    "text.parse_math": False,  # a cluster's name is text
+    "text.parse_math": False,  # A $ in a cluster's name must not start a formula.
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -29,7 +29,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def draw_charts(figures: Figures) -> dict[str, str]:
-    """By name, as data URLs."""
+    """Return each chart that has something to show as a data URL, by name."""
     clusters, teacher, scores = list(figures["clusters"])[:MOST_CLUSTERS], figures["teacher"], figures["scores"]
     splits = {name: split for name, split in figures["splits"].items() if split["tokens"] and name != "validation"}
     buckets = list(figures["lengths"])
@@ -59,7 +59,9 @@ def draw_charts(figures: Figures) -> dict[str, str]:
 
 
 def as_svg(draw: Callable[[Axes], None], rows: int = 0) -> str:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # of glyphs that the browser has
+    """Draw a chart and return it as an SVG data URL. If `rows` is given, the height is fitted to that many rows."""
+    # matplotlib warns of glyphs that its fonts lack, but it is the browser that draws the text.
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure((5.6, 1.3 + 0.3 * rows if rows else 3.1), layout="constrained")
         draw(figure.subplots())
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
@@ -67,12 +69,15 @@ def as_svg(draw: Callable[[Axes], None], rows: int = 0) -> str:
 
 
 def _rows(axes: Axes, labels: list[str]) -> None:
+    """Label the rows of a chart from top to bottom."""
     axes.set_yticks(range(len(labels)), ["".join(filter(str.isprintable, label))[:30] for label in labels])
     axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def _cluster_rows(axes: Axes, figures: Figures, clusters: list[str]) -> None:
-    _rows(axes, [f"{own['id']} {own['name'] or ''}".strip() for own in map(figures["clusters"].get, clusters)])
+    _rows(
+        axes, [f"{cluster['id']} {cluster['name'] or ''}".strip() for cluster in map(figures["clusters"].get, clusters)]
+    )
 
 
 def _legend(axes: Axes) -> None:
@@ -88,6 +93,7 @@ def _log_tokens(axes: Axes, label: str) -> None:
 
 
 def _steps(axes: Axes, counts: dict[int, int], at: Callable[[float], float], **style: Any) -> None:
+    """Draw a histogram. `at` turns the number of a bin into its place on the x axis."""
     edges = range(min(counts), max(counts) + 2)
     axes.stairs([counts.get(edge, 0) for edge in edges[:-1]], [at(edge) for edge in edges], **style)
     axes.yaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(6, integer=True))
@@ -95,6 +101,7 @@ def _steps(axes: Axes, counts: dict[int, int], at: Callable[[float], float], **s
 
 
 def _spread(axes: Axes, row: float, spread: list[float], color: str, label: str | None = None) -> None:
+    """Draw a horizontal box plot from the 5%, 25%, 50%, 75% and 95% quantiles."""
     axes.plot(spread[::4], [row] * 2, color=color, linewidth=1)
     axes.plot(spread[1::2], [row] * 2, color=color, linewidth=5, solid_capstyle="butt", label=label)
     axes.plot(spread[2], row, "o", color="white", markeredgecolor=color, markersize=5)
@@ -169,7 +176,8 @@ def _kept(axes: Axes, kept: list[tuple[float, int]], splits: Figures) -> None:
 
 
 def _mixture(axes: Axes, figures: Figures, clusters: list[str], splits: Figures) -> None:
-    total = sum(own["source_tokens"] for own in figures["clusters"].values())
+    """Draw how far each cluster's share of each split is from its share of the source."""
+    total = sum(totals["source_tokens"] for totals in figures["clusters"].values())
     source = np.array([figures["clusters"][cluster]["source_tokens"] for cluster in clusters]) / total
     for number, (name, split) in enumerate(splits.items()):
         shares = np.array([split["clusters"].get(cluster, 0) for cluster in clusters]) / split["tokens"]
@@ -195,9 +203,9 @@ def _throughput(axes: Axes, points: list[tuple[float, float]]) -> None:
 def _gpu_hours(axes: Axes, stages: dict[str, dict[str, float]]) -> None:
     left = np.zeros(len(stages))
     for outcome in sorted(
-        {outcome for own in stages.values() for outcome in own}, key=lambda name: (name != "done", name)
+        {outcome for by_outcome in stages.values() for outcome in by_outcome}, key=lambda name: (name != "done", name)
     ):
-        hours = np.array([own.get(outcome, 0) for own in stages.values()])
+        hours = np.array([by_outcome.get(outcome, 0) for by_outcome in stages.values()])
         axes.barh(range(len(stages)), hours, left=left, label=outcome.replace("_", " "))
         left += hours
     _rows(axes, list(stages))

@@ -130,7 +130,7 @@ class Review:
             self._witnesses.add(job)
         if len(failed := [verdict for verdict in verdicts if verdict.faults]) > max(_MOSTLY, self._limit) * len(jobs):
             raise PermanentError(
-                f"in a sample from all over the shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}. "
+                f"in a sample of the whole shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}. "
                 "The task stops and rejects none of them. Check the engine and the prompt; if the corpus is to blame, "
                 "set run.max_reject_share = 1"
             )
