@@ -114,6 +114,14 @@ class Project:
     def rejected(self):
         return self.records("rejected")
 
+    def split(self, name):
+        return self.records(f"splits/jsonl/{name}")
+
+    def outputs(self, *folders):
+        """Return the content of every file under these folders of the run."""
+        paths = (path for folder in folders for path in (self.out / folder).rglob("*") if path.is_file())
+        return {str(path.relative_to(self.out)): path.read_bytes() for path in paths}
+
     def texts(self):
         return [record["text"] for record in self.translated()]
 

@@ -57,7 +57,7 @@ def test_every_piece_of_a_config_is_valid(project, example):
 
 def test_the_python_example_runs(project, monkeypatch, capsys):
     project.write(documents(3))
-    (project.folder / "example.py").write_text(examples("python")[0])
+    (project.folder / "example.py").write_text(next(code for code in examples("python") if "b200.toml" in code))
     project.config.rename(project.folder / "b200.toml")
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(

@@ -99,7 +99,9 @@ def verify_folder(
     problems, counts = _check_folder(graph := Graph(run, afresh=True), check, checks)
     if repair and problems:
         _repair(run, checks)
-        checks = {task: each for task, each in checks.items() if not each.problem}
+        # What was sound need not be read again, unless its records could not be counted before.
+        stages = kind_of(run).stages
+        checks = {task: c for task, c in checks.items() if not c.problem and (c.counts or not stages[task[0]].prove)}
         remaining, counts = _check_folder(graph := Graph(run, afresh=True), check, checks)
         result.repaired, problems = [problem for problem in problems if problem not in remaining], remaining
     result.problems += problems

@@ -86,7 +86,7 @@ def names(folder: Path, suffix: str = "") -> list[str]:
     """Return the sorted names in a folder that end in `suffix`, with that suffix removed."""
     try:
         found = os.listdir(folder)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted(name.removesuffix(suffix) for name in found if name.endswith(suffix) and name[0] != ".")
 

@@ -9,11 +9,7 @@ from kletter_hpc import KletterError
 from kletter_hpc.common import hub
 from kletter_hpc.text.tokens import load_tokenizer
 from tests.doubles.text import documents
-from tests.support import read_zst, require_extra
-
-
-def split(project, name):
-    return [record for path in sorted(project.out.glob(f"splits/jsonl/{name}/*")) for record in read_zst(path)]
+from tests.support import require_extra
 
 
 @pytest.mark.parametrize("trainer", ["openai-community/gpt2", "FacebookAI/xlm-roberta-base"])  # 16-bit and 32-bit ids
@@ -27,10 +23,10 @@ def test_the_real_consumers_read_every_format(scored, tmp_path, trainer):
     splits = {"all": {}, "good-0.6": {"keep_share": 0.7, "tokens": 9000}}
     scored.set(select={"splits": splits, "tokenizer": trainer, "source": True, "file_tokens": 5000}).run(until=None)
     tokenizer = load_tokenizer(hub.resolve(trainer, tmp_path).path)
-    records, held_out = split(scored, "good-0.6"), split(scored, "validation")
+    records, held_out = scored.split("good-0.6"), scored.split("validation")
     texts = [record["text"] for record in records]
     assert 8910 <= sum(tokenizer.count_each(texts)) == sum(record["token_count"] for record in records) <= 9000
-    assert len(split(scored, "all")) + len(held_out) == 600 and len(held_out) == 12
+    assert len(scored.split("all")) + len(held_out) == 600 and len(held_out) == 12
 
     loaded = datasets.load_dataset(str(scored.out / "splits"), "good-0.6", cache_dir=str(tmp_path / "cache"))
     assert list(loaded["train"]["text"]) == texts and len(loaded["validation"]) == 12
@@ -41,7 +37,7 @@ def test_the_real_consumers_read_every_format(scored, tmp_path, trainer):
     sequences = [ids.tolist() for reader in readers for ids in reader[:]]
     assert len(indices) == 2 and sequences == [[*tokenizer.encode(text), tokenizer.end_of_text(None)] for text in texts]
 
-    sources = split(scored, "good-0.6-source")
+    sources = scored.split("good-0.6-source")
     assert [record["text"] for record in sources] == [
         scored.docs[record["origin"]["row"]]["text"] for record in records
     ]
@@ -60,7 +56,7 @@ def test_splits_are_shuffled_seeded_and_blind_to_sharding(make_project):
         project.set(select={"tokens": 12_000, "seed": seed, "formats": ["jsonl"], "file_tokens": 5000})
         project.write([doc | {"cluster_id": i // 100} for i, doc in enumerate(documents(300, 30))])
         project.run(until="select")
-        return [record["origin"]["row"] for record in split(project, "unfiltered")]
+        return [record["origin"]["row"] for record in project.split("unfiltered")]
 
     rows = order("one", 10**6)
     assert len(rows) == len(set(rows)) > 80 and abs(np.corrcoef(rows, range(len(rows)))[0, 1]) < 0.25
@@ -72,7 +68,7 @@ def test_a_short_split_fails_the_run_and_a_changed_one_replaces_it(project):
     project.set(select={"splits": {"big": {"tokens": 10**6}}}).write([doc | {"cluster_id": 4} for doc in documents(60)])
     with pytest.raises(KletterError, match=r"big: [\d,]+ of 1,000,000 tokens: cluster 4 falls short by 98"):
         project.run(until=None)
-    assert len(split(project, "big")) == 58 and "is short" in (project.out / "report" / "index.html").read_text()
+    assert len(project.split("big")) == 58 and "is short" in (project.out / "report" / "index.html").read_text()
     project.set(select={"splits": {"big": None, "small": {"tokens": 3000}}}).run(until=None)
     assert {path.parent.name for path in project.out.glob("splits/*/*/*")} == {"small", "validation"}
 

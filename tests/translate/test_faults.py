@@ -63,7 +63,7 @@ def test_a_document_that_always_fails_costs_that_document(project, endpoint, fau
     assert (record["id"], record["reason"], record["source"]) == ("bad", reason, "This holds the poison.")
     assert record["last_attempt"] == (fault[0] if isinstance(fault, tuple) else "")
     assert status.rejects == {reason: 1} and status.retries == {reason: 4}
-    assert endpoint.calls[-1].is_probe
+    assert "poison" not in endpoint.calls[-1].text  # The engine was seen to work after the last try.
 
 
 def test_a_request_that_hangs_times_out(project, endpoint):

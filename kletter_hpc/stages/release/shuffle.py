@@ -71,7 +71,7 @@ def _flush(buffers: dict[int, list[bytes]], output: BinaryIO, frames: list[tuple
 def collect(run: RunFolder, place: int) -> Iterator[bytes]:
     """Yield the lines that the shards have dealt to one file."""
     for manifest in SHUFFLE.all_results(run).values():
-        frames, path = np.load(manifest.file(run, "frames.npy"), mmap_mode="r"), manifest.file(run, "dealt.zst")
+        frames, path = np.load(str(manifest.file(run, "frames.npy")), mmap_mode="r"), manifest.file(run, "dealt.zst")
         first, end = np.searchsorted(frames[0], [place, place + 1])
         with path.open("rb", buffering=1 << 16) as file:
             for offset, length in frames[1:, first:end].T.tolist():

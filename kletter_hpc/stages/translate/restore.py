@@ -22,7 +22,7 @@ from kletter_hpc.stages.translate.records import (
     decode,
     rejection,
 )
-from kletter_hpc.stages.translate.stages import shard_stage
+from kletter_hpc.stages.translate.stages import once_committed, shard_stage
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import reopened_manifest, set_aside, whole_names
 from kletter_hpc.text.signals import pair_signals
@@ -70,18 +70,17 @@ def _without_manifest(run: RunFolder, attempt: Attempt) -> dict[str, Path]:
     """Return the shard's files that are whole by their own zstd checksums, and set the others aside."""
     published = {name: run.path / published_name(name, attempt.task) for name in (TRANSLATED, REJECTED)}
     found = {name: path for name, path in published.items() if attempt.stage == shard_stage(run).name and path.exists()}
-    if TRANSLATED not in found:
-        # An attempt with statistics and without a journal was committed once.
-        for folder in (path.parent for path in attempt.folder.parent.glob("*/statistics.json")):
-            if not (folder / "journal").exists():
-                found |= {name: folder / name for name in published if (folder / name).exists()}
+    for folder in once_committed(attempt.folder.parent):
+        found.setdefault(TRANSLATED, folder / TRANSLATED)
+        if _is_whole(folder / REJECTED):  # A shard without rejects has an empty file.
+            found.setdefault(REJECTED, folder / REJECTED)
     kept = {name: path for name, path in found.items() if _is_whole(path)}
     if attempt.task_committed:  # These are the files of a rival attempt, which has just won.
         raise Interrupted("another attempt has finished this task")
     for name, path in found.items():
         if name not in kept or TRANSLATED not in kept:
             set_aside(run, path)
-    if found.get(TRANSLATED) == published[TRANSLATED] and TRANSLATED not in kept:
+    if TRANSLATED in found and TRANSLATED not in kept:
         raise _lost(published[TRANSLATED])
     return kept
 
@@ -89,7 +88,7 @@ def _without_manifest(run: RunFolder, attempt: Attempt) -> dict[str, Path]:
 def _is_whole(path: Path) -> bool:
     try:
         return sum(1 for _ in read_lines(path)) > 0
-    except KletterError:
+    except (KletterError, FileNotFoundError):
         return False
 
 

@@ -1,5 +1,7 @@
 """The translate stage. A task translates one shard, and is named by its number alone, since its settings are fixed."""
 
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
 from kletter_hpc.common.errors import KletterError
@@ -22,8 +24,24 @@ def published_shards(run: RunFolder) -> set[str]:
     return {name for name in files.names(run.path / "translated", ".jsonl.zst") if name.isdigit()}
 
 
+def once_committed(task_folder: Path) -> list[Path]:
+    """Return the attempts whose journal was removed after a commit, and that still have their translations."""
+    attempts = {task_folder / name: files.names(task_folder / name) for name in files.names(task_folder)}
+    return [
+        path
+        for path, names in attempts.items()
+        if {TRANSLATED, "statistics.json", "journal"}.difference(names) == {"journal"}
+    ]
+
+
 def reopened_shards(run: RunFolder, stage: str) -> set[str]:
-    return set(files.names(run.work(stage), ".reopened"))
+    """Return the shards under work/ that have translations and no manifest."""
+    names = set(files.names(run.work(stage)))
+    begun = [name for name in names if name.isdigit() and f"{name}.json" not in names]
+    finished = files.in_threads(lambda name: once_committed(run.work(stage) / name), begun)
+    return {name.removesuffix(".reopened") for name in names if name.endswith(".reopened")} | set(
+        compress(begun, finished)
+    )
 
 
 def missing_sources(run: RunFolder, shard: str) -> str | None:
