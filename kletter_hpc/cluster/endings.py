@@ -1,6 +1,7 @@
 """Why an attempt ended. SLURM's accounting does not tell a preemption from a time limit once a job requeues itself."""
 
 import shutil
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,10 +68,12 @@ def outcome(beat: Heartbeat | None, ending: Ending | None, slurm_state: str | No
     return "killed" if beat else "failed"
 
 
-def followup_failures(run: Folder, job: str) -> list[str]:
-    """Return how each failed attempt of a follow-up job ended, as its batch script has noted it."""
-    names = files.names(followups_folder(run))
-    return [name.rpartition("-")[2].replace("_", " ") for name in names if name.startswith(f"{job}-")]
+def followup_failures(run: Folder) -> dict[str, list[str]]:
+    """Return how each failed attempt of each follow-up job ended, as their batch scripts have noted it."""
+    failures = defaultdict(list)
+    for job, _, ending in (name.split("-") for name in files.names(followups_folder(run))):
+        failures[job].append(ending.replace("_", " "))
+    return failures
 
 
 def note_giving_up(run: Folder, stage: str, task: str) -> None:

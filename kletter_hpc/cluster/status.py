@@ -98,15 +98,14 @@ def _add_stage(status: Status, survey: Survey, state: StageState) -> None:
 
 
 def _add_followup(status: Status, survey: Survey) -> None:
-    followups = survey.followups()
-    for job in followups[-2:]:  # One that succeeds at last has queued another.
-        if failures := followup_failures(survey.run, job):
-            what, log = " and ".join(sorted(set(failures))), str(script.job_log(survey.run.config, job))
-            if job == followups[-1] and not survey.is_active(job) and not status.complete:
-                cause = f"the job that queues the next stage has {what} {len(failures)} times, and is not tried again"
-                status.problems.append(Problem(stage="followup", cause=cause, job=job, log=log))
-            else:
-                status.notes.append(f"The follow-up job {job} {what}, and was tried again. Its log is {log}")
+    followups, failures = survey.followups(), followup_failures(survey.run)
+    for job in [job for job in followups if job in failures][-3:]:
+        what, log = " and ".join(sorted(set(failures[job]))), str(script.job_log(survey.run.config, job))
+        if job == followups[-1] and not survey.is_active(job) and not status.complete:
+            cause = f"the job that queues the next stage has {what} {len(failures[job])} times, and is not tried again"
+            status.problems.append(Problem(stage="followup", cause=cause, job=job, log=log))
+        else:
+            status.notes.append(f"The follow-up job {job} {what}, and was tried again. Its log is {log}")
 
 
 def _project(status: Status, beats: list[Heartbeat], usages: list[AttemptUsage]) -> None:

@@ -5,6 +5,7 @@ the follow-up job wakes whenever one of its tasks ends, and hands that place on.
 """
 
 import contextlib
+from itertools import accumulate
 
 from kletter_hpc.cluster import slurm
 from kletter_hpc.cluster.slurm import SlurmError
@@ -37,27 +38,25 @@ class Throttle:
 
     def apply(self, may_have_changed: bool) -> None:
         """Give each array that was queued earlier its share of the limit."""
-        before = 0
-        for array, jobs in self._arrays[: self._earlier] if self._limit or may_have_changed else ():
-            share = max(1, self._limit - before) if self._limit else 0  # SLURM takes 0 for no limit.
-            if len(array.tasks) > 1:
+        for (array, _), share in zip(self._arrays[: self._earlier], self._shares(), strict=False):
+            if len(array.tasks) > 1 and (self._limit or may_have_changed):
                 with contextlib.suppress(SlurmError):  # It complains of finished tasks, and sets it all the same.
                     slurm.call("scontrol", "update", f"JobId={array.id}", f"ArrayTaskThrottle={share}")
-            before += len(jobs)
 
     def next_change(self, more_to_queue: bool) -> str | None:
         """Return the dependency for the follow-up job: the next event at which a place comes free, or else the end."""
-        if not self._arrays:
-            return None
-        *draining, (_, newest) = self._arrays
-        older = [job for _, jobs in draining for job in jobs]
-        if self._limit and self.jobs > self._limit and older:
-            waiting_for = older  # The newest array is held below the limit until these end.
-        elif more_to_queue:
-            waiting_for = [*older, *newest]
-        else:
-            return "afterany:" + ":".join(str(array.id) for array, _ in self._arrays)
-        pending = [job for job in waiting_for if job not in self._queue or self._queue[job].state == "PENDING"]
-        if self._limit and len(waiting_for) > self._limit and pending:
-            return f"after:{pending[-1]}"  # No place comes free before the last of them has started.
-        return "?".join(f"afterany:{job}" for job in waiting_for[:_MOST_DEPENDENCIES])
+        is_held_back = bool(self._limit and self.jobs > self._limit)
+        watched = self._arrays if more_to_queue else self._arrays[:-1] if is_held_back else []
+        events = []
+        for (_, jobs), share in zip(watched, self._shares(), strict=False):
+            pending = [job for job in jobs if job not in self._queue or self._queue[job].state == "PENDING"]
+            # An array with more tasks than its share frees no place before the last of them has started.
+            events += [f"after:{pending[-1]}"] if pending and len(jobs) > share else [f"afterany:{job}" for job in jobs]
+        if events:
+            return "?".join(events[:_MOST_DEPENDENCIES])
+        return "afterany:" + ":".join(str(array.id) for array, _ in self._arrays) if self._arrays else None
+
+    def _shares(self) -> list[int]:
+        """Return how many tasks of each array may run. SLURM takes 0 for no limit, so that is never a share."""
+        before = accumulate((len(jobs) for _, jobs in self._arrays), initial=0)
+        return [max(1, self._limit - jobs) if self._limit else 0 for jobs in before]

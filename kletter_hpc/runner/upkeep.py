@@ -38,7 +38,7 @@ def update(run: Folder, goal: Goal, *, thorough: bool = False) -> Work | None:
     thorough = thorough or bool(marks)
     graph = Graph(run, goal, afresh=thorough)
     if sum(_recover_stage(run, state, thorough) for state in graph.states.values()):
-        graph = Graph(run, goal)
+        graph = Graph(run, goal, afresh=thorough)
     for mark in marks:
         mark.unlink(missing_ok=True)
     for state in graph.states.values():
@@ -115,12 +115,14 @@ def _recover_stage(run: Folder, state: StageState, thorough: bool) -> bool:
 def _commit_plans(graph: Graph) -> None:
     run = graph.run
     for name, state in graph.states.items():
-        if not state.known:
-            continue
-        _write_if_changed(run.stage_file(name, "plan"), run.plans[name].encode())
-        if state.done != state.summarised or (state.done and state.outdated):
+        if state.known:
+            _write_if_changed(run.stage_file(name, "plan"), run.plans[name].encode())
+        # A summary must forget a lost commit, since the task's next commit has the same name.
+        if not state.done:
+            run.stage_file(name, "summary").unlink(missing_ok=True)
+        elif state.done != state.summarised or state.outdated:
             summary = Summary[state.stage.manifest](manifests=run.manifests[name])  # type: ignore[name-defined]
-            files.replace(run.stage_file(name, "summary"), summary.encode())
+            _write_if_changed(run.stage_file(name, "summary"), summary.encode())
 
 
 def _write_if_changed(path: Path, content: bytes) -> None:

@@ -142,7 +142,7 @@ class Stage(Generic[M]):
     def load_manifests(self, run: Folder, tasks: set[str], *, afresh: bool = False) -> set[str]:
         """Keep the whole manifests of these tasks on the folder, and return the names that the summary has."""
         summary_type: type[Summary[M]] = Summary[self.manifest]  # type: ignore[name-defined]
-        summary = summary_type.read_if_whole(run.stage_file(self.name, "summary")) if tasks and not afresh else None
+        summary = summary_type.read_if_whole(run.stage_file(self.name, "summary")) if not afresh else None
         known: dict[str, M | None] = dict(summary.manifests) if summary else {}
         summarised, unread = set(known), sorted(tasks - known.keys())
         read = files.in_threads(lambda task: self.manifest.read_if_whole(run.manifest(self.name, task)), unread)

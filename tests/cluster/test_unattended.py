@@ -79,7 +79,7 @@ def test_a_copy_of_a_run_has_jobs_of_its_own(cluster, project, endpoint):
 
 
 def test_the_throttle_holds_across_arrays_and_plain_submits(cluster, project, endpoint):
-    """The cluster's arrays hold five tasks. The first two shards never end until all others have."""
+    """The cluster's arrays hold five tasks. Two of the first shards wait until all others have ended."""
     project.begin(endpoint, shards=12, per_shard=3, gpus_per_node=1, max_parallel=9).run(until="index")
     slow_documents = {each["text"] for each in project.docs[8:10] + project.docs[26:28]}
 
@@ -127,4 +127,4 @@ def test_verify_runs_as_an_array(cluster, project, endpoint):
     path.write_bytes(path.read_bytes()[:-1] + b"?")
     done = project.cli("verify", "--slurm")
     assert done.returncode == 1 and "000007.jsonl.zst is not what was committed" in done.stderr
-    assert "checked here" not in done.stderr and kletter_hpc.usage(project.config).by["stage"]["verify"].attempts > 2
+    assert "checked here" not in done.stderr and "verifies the run in 2 parts" in done.stderr
