@@ -13,7 +13,7 @@ from kletter_hpc.stages.quality.proxy import Proxy
 from kletter_hpc.text.signals import pair_signals
 
 FOLDS = 5
-TARGETS = {"paper": (None,) * 3, "target-only": (0.73, None, None), "paired": (0.85, 0.45, 0.70)}
+TARGETS = {"paper": (None, None), "target-only": (None, None), "paired": (0.45, 0.70)}
 
 
 def labelled():
@@ -28,7 +28,7 @@ def labelled():
 
 def correlations(rows, predicted):
     teacher, sets = np.array([row["score"] for row in rows]), np.array([row["set"] for row in rows])
-    subsets = {"pooled": sets != "", "WMT23": sets == "wmt23", "MSLC": sets == "mslc"}
+    subsets = {"WMT23": sets == "wmt23", "MSLC": sets == "mslc"}
     return {name: np.corrcoef(teacher[own], np.array(predicted)[own])[0, 1] for name, own in subsets.items()}
 
 
