@@ -14,6 +14,7 @@ def require_installed(config: EngineConfig) -> None:
 
 
 def check_engine(config: EngineConfig, setup: EngineSetup, thorough: bool) -> list[str]:
+    """Raise an error if the engine cannot run in this environment, and return any warnings."""
     require_installed(config)
     return config.check(setup, thorough)
 

@@ -1,4 +1,4 @@
-"""What an engine is."""
+"""The interface of an engine, which is the backend that generates translations, with its requests and errors."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,15 +11,16 @@ from kletter_hpc.config.translate import SamplingConfig
 
 
 class EngineSetup(NamedTuple):
-    """What an engine is told of a run, besides its own table."""
+    """The facts about a run that an engine needs besides the [engine] table."""
 
     model: Model
     """The weights or, for an engine that has none of its own, the tokenizer."""
     tokenizer: Path
     sampling: SamplingConfig
     source: str
+    """The code of the source language."""
     target: str
-    """These two are language codes."""
+    """The code of the target language."""
 
 
 class Message(NamedTuple):
@@ -30,23 +31,23 @@ class Message(NamedTuple):
 @dataclass(slots=True)
 class Request:
     text: str
-    """What to translate. A chat engine finds it at the end of `messages`."""
+    """The text to translate. A chat engine finds it at the end of `messages`."""
     messages: list[Message]
     max_tokens: int
     temperature: float
     urgent: bool = False
-    """Other work waits for it, so it goes to the head of the queue."""
+    """Whether other work waits for this request, in which case it goes to the head of the queue."""
     retry: bool = False
     is_looping: Callable[[str], bool] | None = None
-    """Shown the end of the output as it grows. True ends the request with the reason `repetition`."""
+    """A function that is given the end of the growing output. True ends the request with the reason `repetition`."""
     on_tokens: Callable[[int], None] | None = None
-    """Told how many tokens there are so far, by an engine that knows before the end."""
+    """A function that is given the number of tokens so far, if the engine knows it before the end."""
 
 
 class Reply(NamedTuple):
     text: str
     finish: str
-    """Only `stop` means that the model ended the text itself."""
+    """The reason why generation ended. Only `stop` means that the model ended the text itself."""
     tokens: int
 
 
@@ -55,18 +56,18 @@ class EngineError(KletterError):
 
 
 class RequestError(Exception):
-    """One request failed. Whether its text is to blame is for a probe to show."""
+    """One request failed. A test sentence then shows whether its text or the engine is to blame."""
 
     def __init__(self, message: str, *, refused: bool = False) -> None:
         super().__init__(message)
         self.refused = refused
-        """The same request would fail again."""
+        """Whether the request was refused, so that sending it again would fail too."""
 
 
 class Engine(Protocol):
     async def generate(self, request: Request) -> Reply: ...
 
     def check_health(self) -> None:
-        """Raise EngineError if the engine has died or stalled. Called several times a second."""
+        """Raise EngineError if the engine has died or stalled. This is called several times a second."""
 
     async def close(self) -> None: ...

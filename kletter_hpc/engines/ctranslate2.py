@@ -25,7 +25,7 @@ _CELL_MARK = re.compile(r"\|")
 
 
 def _between_markup(text: str, line: Span) -> list[Span]:
-    """These models cannot copy code, URLs or Markdown, so they never see it."""
+    """Return the spans of a line between its code, URLs and Markdown, which these models cannot copy."""
     marks = [_LINE_MARK.match(text, *line), *protect.PROTECTED.finditer(text, *line)]
     if text[line[0]] == "|":
         marks += _CELL_MARK.finditer(text, *line)
@@ -99,7 +99,7 @@ class CTranslate2Engine:
     def _encode_prefix(self, config: CTranslate2Config, setup: EngineSetup, settings: dict[str, Any]) -> list[str]:
         prefix = config.prefix
         if settings["model_type"] == "marian":
-            return (prefix or "").split()  # a language tag is one token
+            return (prefix or "").split()  # A language tag is one token.
         if prefix is None:
             task = f"translation_{setup.source}_to_{setup.target}"
             tasks = settings.get("task_specific_params") or {}
@@ -125,7 +125,10 @@ class CTranslate2Engine:
         return Reply("".join(output) + text[position:], finish, sum(map(len, results)))
 
     def _sentences(self, text: str) -> list[Span]:
-        """These models translate the first sentence and drop the rest, and invent one for no words."""
+        """Return the spans of the sentences that have words, to be translated one by one.
+
+        These models drop everything after the first sentence, and invent a sentence for input without words.
+        """
         spans: list[Span] = []
         for line in split.lines(text, (0, len(text))):
             for sentence in (each for part in _between_markup(text, line) for each in split.sentences(text, part)):
@@ -142,9 +145,9 @@ class CTranslate2Engine:
                 sentences = [sentence for job in alike for sentence in job.sentences]
                 results = iter(await asyncio.to_thread(self._translate, sentences, *search))
                 for job in alike:
-                    own = [next(results) for _ in job.sentences]
+                    job_results = [next(results) for _ in job.sentences]
                     if not job.results.cancelled():
-                        job.results.set_result(own)
+                        job.results.set_result(job_results)
 
     def _translate(self, sentences: list[list[str]], temperature: float, retry: bool) -> list[list[str]]:
         order = sorted(range(len(sentences)), key=lambda i: -len(sentences[i]))
@@ -154,7 +157,7 @@ class CTranslate2Engine:
             pending += self._translator.translate_batch(
                 batch,
                 asynchronous=True,
-                beam_size=3 if retry else 1,  # a beam derails less often, at half the speed
+                beam_size=3 if retry else 1,  # Beam search fails less often, at half the speed.
                 no_repeat_ngram_size=6 if retry and temperature else 0,
                 max_decoding_length=min(2 * len(batch[0]) + 32, 500),
                 disable_unk=True,

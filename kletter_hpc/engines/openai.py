@@ -22,7 +22,7 @@ from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request, R
 from kletter_hpc.text.tokens import load_tokenizer
 
 _TRIES = 5
-_REFUSED = (400, 403, 413, 422, 451)  # a filter or a firewall may refuse single documents
+_REFUSED = (400, 403, 413, 422, 451)  # A filter or a firewall may refuse single documents.
 _WATCH_EVERY = 400
 _WATCH_LAST = 3000
 
@@ -55,7 +55,7 @@ class OpenAIEngine:
         self._streams, self._cap_field = True, "max_tokens"
         self._last_reply: float | None = None
         self._body = {"model": config.model} | setup.sampling.model_dump(exclude={"retry_temperature"})
-        # These two are extensions, which some endpoints refuse.
+        # top_k and chat_template_kwargs are extensions, which some endpoints refuse.
         if not self._body["top_k"]:
             del self._body["top_k"]
         if _can_think(folder):
@@ -63,11 +63,12 @@ class OpenAIEngine:
         _allow_open_files(config.slots + 256)
         self._url = f"{str(config.url).rstrip('/')}/chat/completions"
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # vLLM's server closes idle ones after 5 s
+            # vLLM's server closes idle connections after 5 s.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
             headers={"Content-Type": "application/json", "Authorization": f"Bearer {self._key or 'none'}"},
             timeout=aiohttp.ClientTimeout(sock_connect=20, sock_read=config.timeout),
             proxy=_proxy_for(self._url),
-            read_bufsize=1 << 20,  # bounds one event of a stream
+            read_bufsize=1 << 20,  # This limits the size of one event of a stream.
         )
 
     async def generate(self, request: Request) -> Reply:
@@ -86,7 +87,7 @@ class OpenAIEngine:
             if not error.refused:
                 raise
         reply = await self._post(body, request)
-        self._streams = False  # it was the stream that the endpoint refused
+        self._streams = False  # The same request passed without streaming, so the endpoint refuses streams.
         return reply
 
     async def _post(self, body: dict[str, Any], request: Request) -> Reply:
@@ -110,7 +111,7 @@ class OpenAIEngine:
                     and "unsupported" in error.message.lower()
                     and "max_tokens" in body
                 ):
-                    self._cap_field = "max_completion_tokens"  # OpenAI's newer models take no other
+                    self._cap_field = "max_completion_tokens"  # OpenAI's newer models refuse max_tokens.
                     return await self.generate(request)
                 if status in _REFUSED:
                     raise RequestError(problem, refused=True) from None
@@ -122,7 +123,8 @@ class OpenAIEngine:
                     and time.monotonic() - max(started, self._last_reply or 0) > self._config.retry_seconds
                 ):
                     raise EngineError(f"{problem}; check the quota, or lower engine.concurrency") from None
-                failures += status != 429  # a busy endpoint says nothing about the document
+                if status != 429:  # A busy endpoint says nothing about the document.
+                    failures += 1
             except aiohttp.ClientError as error:
                 problem = self._describe(f"cannot be reached ({error})")
                 failures += 1
@@ -153,17 +155,17 @@ class OpenAIEngine:
                 if not text and (
                     thought := choice["message"].get("reasoning") or choice["message"].get("reasoning_content")
                 ):
-                    text = f"<think>{thought}"  # so that the fault is named
+                    text = f"<think>{thought}"  # The tag lets the checks name the fault as leaked reasoning.
         tokens = (usage or {}).get("completion_tokens") or self._tokenizer.count(text)
         return Reply(self._controls.restore(text), str(finish), tokens)
 
     def _describe(self, what: str) -> str:
         if self._key:
-            what = what.replace(self._key, "[key]")  # some servers quote it back
+            what = what.replace(self._key, "[key]")  # Some servers quote the key in their errors.
         return f"{self._config.url} {' '.join(what.split())[:300]}"
 
     def check_health(self) -> None:
-        """Each request has its own time-out."""
+        """Do nothing, because each request has its own time-out."""
 
     async def close(self) -> None:
         await self._session.close()
@@ -189,7 +191,10 @@ async def _read_stream(response: aiohttp.ClientResponse, request: Request) -> tu
 
 
 class _ControlStrings:
-    """A server reads <|im_end|> in a document as a control token. An invisible word joiner keeps it text."""
+    """An escaper of strings such as <|im_end|>, which a server would read as control tokens.
+
+    An invisible word joiner after the first character keeps them plain text.
+    """
 
     def __init__(self, strings: list[str]) -> None:
         strings = sorted((s for s in strings if len(s) > 2 and s[0] in "<["), key=len, reverse=True)
@@ -216,7 +221,7 @@ def _retry_after(error: aiohttp.ClientResponseError) -> float:
 
 
 def _proxy_for(url: str) -> str | None:
-    """Login nodes often set http_proxy, which must not get the documents meant for this machine."""
+    """Return the HTTP proxy for a URL. Login nodes often set http_proxy, which must not get local requests."""
     parts = urlsplit(url)
     host = parts.hostname or ""
     is_local = host in ("localhost", "::1") or host.startswith("127.")

@@ -21,11 +21,11 @@ from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request, R
 from kletter_hpc.engines.chat import ChatEncoder
 from kletter_hpc.text.tokens import load_tokenizer
 
-_PRIVATE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _DEFAULTS = {
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "VLLM_ENGINE_READY_TIMEOUT_S": "3600",
-    "VLLM_HOST_IP": "127.0.0.1",  # an engine stays within its node
+    "VLLM_HOST_IP": "127.0.0.1",  # An engine never spans several nodes.
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     "GLOO_SOCKET_IFNAME": "lo",
 }
@@ -45,11 +45,11 @@ _CACHES = (
     "DG_JIT_CACHE_DIR",
     "FLASHINFER_WORKSPACE_BASE",
 )
-# Below the ports that Linux hands out by itself.
+# These ports lie below the range that Linux hands out by itself.
 _FIRST_PORT, _PORTS_PER_GPU = 20_000, 200
 _STREAM_TOKENS = 128
 _WATCH_TOKENS = 768
-_DIED = "the vLLM engine died; its own error is further up in this log. A rerun goes on from here"
+_DIED = "the vLLM engine died; its own error is further up in this log. Run or submit again to resume"
 
 
 class VllmConfig(EngineConfig):
@@ -83,18 +83,18 @@ class VllmConfig(EngineConfig):
         return kernel_warnings()
 
     def isolate(self, first_gpu: int | None) -> Path:
-        # Two engines on a node never hold the same GPU, so the first GPU names an engine's share of the node.
-        share = 16 + os.getpid() % 40 if first_gpu is None else first_gpu
+        # Two engines on a node never hold the same GPU, so the first GPU's number tells them apart.
+        engine_number = 16 + os.getpid() % 40 if first_gpu is None else first_gpu
         # The ranks of a data-parallel engine would all start from this port, and race each other for it.
         if self.args.get("data_parallel_size", 1) == 1:
-            os.environ.setdefault("VLLM_PORT", str(_FIRST_PORT + _PORTS_PER_GPU * share))
+            os.environ.setdefault("VLLM_PORT", str(_FIRST_PORT + _PORTS_PER_GPU * engine_number))
 
         scratch = Path(tempfile.gettempdir()) / f"kletter-{os.getuid()}"
         scratch.mkdir(mode=0o700, exist_ok=True)
         if scratch.lstat().st_uid != os.getuid():
             raise KletterError(f"{scratch} belongs to another user; export TMPDIR in slurm.setup")
         # Kernels are compiled for the batch limits too.
-        caches = scratch / f"gpu{share}-{fingerprint(self.model, self.args, version('vllm'))}"
+        caches = scratch / f"gpu{engine_number}-{fingerprint(self.model, self.args, version('vllm'))}"
         for name in _CACHES:
             os.environ.setdefault(name, str(caches / name.lower()))
         return caches
@@ -104,7 +104,8 @@ class VllmConfig(EngineConfig):
 
 
 def engine_args(config: VllmConfig, model: str, tokenizer: str) -> Any:
-    os.environ.update(_DEFAULTS | dict(os.environ) | _PRIVATE)
+    """Set vLLM's environment variables, and return its AsyncEngineArgs once their values are checked."""
+    os.environ.update(_DEFAULTS | dict(os.environ) | _NO_TELEMETRY)
     # FlashInfer builds kernels with the ninja of this environment, which a job has not activated.
     if (tools := os.path.dirname(sys.executable)) not in os.get_exec_path():
         os.environ["PATH"] = os.pathsep.join([tools, *os.get_exec_path()])
@@ -113,7 +114,7 @@ def engine_args(config: VllmConfig, model: str, tokenizer: str) -> Any:
 
     try:
         args = AsyncEngineArgs(model=model, tokenizer=tokenizer, **config.vllm_args)
-        # It checks only names. These two check values, and need no GPU.
+        # AsyncEngineArgs checks only names. SchedulerConfig and CacheConfig check values, and need no GPU.
         limits = {"max_num_seqs": args.max_num_seqs, "max_num_batched_tokens": args.max_num_batched_tokens}
         SchedulerConfig(max_model_len=args.max_num_batched_tokens, is_encoder_decoder=False, **limits)
         cache = {key: getattr(args, key) for key in ("gpu_memory_utilization", "mamba_ssm_cache_dtype")}
@@ -136,6 +137,7 @@ def configure(config: VllmConfig, setup: EngineSetup) -> tuple[Any, ChatEncoder]
 
 
 def kernel_warnings() -> list[str]:
+    """Return a warning if FlashInfer's precompiled kernels are missing or belong to another version."""
     with contextlib.suppress(PackageNotFoundError):
         if version("flashinfer-cubin").partition("+")[0] == version("flashinfer-python").partition("+")[0]:
             return []
@@ -204,7 +206,7 @@ class VllmEngine:
         ids: list[int] = []
         finish = None
         outputs = self._llm.generate(prompt, params, str(next(self._ids)), priority=-int(urgent))
-        async with contextlib.aclosing(outputs):  # closing it aborts the request
+        async with contextlib.aclosing(outputs):  # Closing the generator aborts the request.
             async for output in outputs:
                 self._last_token = time.monotonic()
                 ids += output.outputs[0].token_ids
@@ -219,7 +221,7 @@ class VllmEngine:
         return Reply(self._decode(ids[:-1] if finish == "stop" else ids), str(finish), len(ids))
 
     def _decode(self, ids: list[int]) -> str:
-        return self._tokenizer.decode(ids, keep_control=True)  # so that leaked reasoning shows
+        return self._tokenizer.decode(ids, keep_control=True)  # Control tokens are kept so that leaked reasoning shows.
 
     def check_health(self) -> None:
         if self._llm.errored:
@@ -230,14 +232,14 @@ class VllmEngine:
 
     async def close(self) -> None:
         try:
-            self._llm.shutdown(timeout=1)  # SLURM's KillWait may be short
+            self._llm.shutdown(timeout=1)  # SLURM's KillWait may be short.
         finally:
             self._reaper.reap()
 
 
 @contextlib.contextmanager
 def _usr2_blocked() -> Iterator[None]:
-    """Children inherit the mask. SLURM's time-limit warning would otherwise kill the engine's core."""
+    """Block SIGUSR2, so that child processes inherit the block and survive SLURM's time-limit warning."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR2})
     try:
         yield

@@ -27,14 +27,16 @@ from kletter_hpc.stages.translate.stages import read_shards
 
 @dataclass
 class Document:
+    """A translated or rejected document, together with its source text."""
+
     source: str | None
-    """None if it was not asked for."""
+    """The source text, or None if it was not asked for."""
     text: str | None
-    """The translation or, of a rejected document, the last attempt at the chunk that failed."""
+    """The translation or, if the document was rejected, the last output for the chunk that failed."""
     reason: str | None
-    """Why it was rejected."""
+    """The reason why the document was rejected, or None if it was translated."""
     record: dict[str, Any]
-    """As in translated/ or rejected/."""
+    """The document's record, as it is stored in translated/ or rejected/."""
     proxy_score: float | None = None
 
 
@@ -66,6 +68,7 @@ def _as_documents(
 
 
 def all_documents(run: RunFolder, sources: bool, rejected: bool) -> Iterator[Document]:
+    """Yield the finished shards' translated documents or, with `rejected`, their rejected ones."""
     scored = {} if rejected else SCORE.results(run)
     for shard, manifest in read_shards(run).items():
         lines = manifest.lines(run, REJECTED if rejected else TRANSLATED)
@@ -76,6 +79,7 @@ def all_documents(run: RunFolder, sources: bool, rejected: bool) -> Iterator[Doc
 
 
 def find_documents(run: RunFolder, id: str | None, reason: str | None, count: int, seed: int) -> list[Document]:
+    """Return up to `count` documents: those with this id, or else a random sample, limited to `reason` if given."""
     if not (manifests := read_shards(run)):
         raise KletterError(f"{run.path} has no finished shard yet")
     if id is not None:

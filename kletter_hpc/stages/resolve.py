@@ -1,4 +1,7 @@
-"""Resolving all that a config points to, and refusing what would change its run. Nothing here writes to the run."""
+"""Resolving the inputs, prompt and models that a config names, and refusing changes that its run cannot take.
+
+Nothing here writes to the run's folder.
+"""
 
 from functools import cache
 from pathlib import Path
@@ -20,7 +23,7 @@ from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 
 def resolve(config: Config, *, adopt: bool = False) -> RunSettings:
-    """Return the settings of a run. With `adopt`, translations whose settings are lost are taken for this config's."""
+    """Return a run's settings. With `adopt`, translations whose settings are lost count as made by this config."""
     run = RunFolder(config.run_dir)
     pinned = run.pinned_models("run")
     settings = resolve_input(
@@ -56,7 +59,7 @@ def resolve_input(
 
 
 def resolve_models(config: Config, pinned: dict[str, Model], counted_in: Model | None = None) -> dict[str, Model]:
-    """Downloads what is missing. `counted_in` is the corpus's tokenizer, where that is not the engine's."""
+    """Find or download the config's models. `counted_in` is the corpus's tokenizer, if that is not the engine's."""
     engine, found = config.engine, {}
     revision = None if engine.tokenizer else engine.revision
     found["engine.tokenizer"] = _find(config, pinned, "engine.tokenizer", engine.tokenizer or engine.model, revision)
@@ -69,8 +72,8 @@ def resolve_models(config: Config, pinned: dict[str, Model], counted_in: Model |
             quality.model_name, config.folder, pinned.get("quality.model"), pinned.get("quality.encoder")
         )
     if select := config.select:
-        own = _find(config, pinned, "select.tokenizer", select.tokenizer) if select.tokenizer else None
-        found["select.tokenizer"] = own or counted_in or found["engine.tokenizer"]
+        configured = _find(config, pinned, "select.tokenizer", select.tokenizer) if select.tokenizer else None
+        found["select.tokenizer"] = configured or counted_in or found["engine.tokenizer"]
         if "megatron" in select.formats:
             load_tokenizer(found["select.tokenizer"].path).end_of_text(select.end_token)
     return found
@@ -82,5 +85,5 @@ def _find(config: Config, pinned: dict[str, Model], key: str, name: str, revisio
             name, config.folder, weights=key == "engine.model", revision=revision, pinned=pinned.get(key)
         )
     except KletterError as error:
-        unset = key == "engine.tokenizer" and not config.engine.tokenizer
-        raise KletterError(f"{key}{' (by default engine.model)' * unset}: {error}") from None
+        note = " (by default engine.model)" if key == "engine.tokenizer" and not config.engine.tokenizer else ""
+        raise KletterError(f"{key}{note}: {error}") from None

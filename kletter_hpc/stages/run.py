@@ -36,7 +36,7 @@ class RunSettings(Settings):
 
     @property
     def further_identity(self) -> dict[str, object]:
-        """Return what else may not change once this kind of folder has translated something."""
+        """Return any further settings that are fixed once this kind of folder has translated something."""
         return {}
 
     @property
@@ -68,7 +68,7 @@ class RunSettings(Settings):
         )
 
     def detokenizer(self) -> Path:
-        """Return the tokenizer of input rows that hold token ids. It is fetched now unless the first rows had some."""
+        """Return the path of the tokenizer that decodes rows of token ids. It is fetched now if it is not pinned."""
         pinned = self.models.get("input.detokenizer")
         return (pinned or hub.resolve(self.config.input.detokenizer, self.config.folder)).path
 

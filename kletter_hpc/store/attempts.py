@@ -1,4 +1,8 @@
-"""One try at one task, and the heartbeat file that tells others how it is going."""
+"""Attempts and their heartbeats.
+
+An attempt is one execution of one task. A task that fails or is interrupted gets a new attempt. Each attempt keeps
+rewriting a heartbeat file, which tells other processes that it is alive and how far it has come.
+"""
 
 import contextlib
 import secrets
@@ -22,11 +26,11 @@ _TIMELINE = 16
 
 
 class Place(BaseModel):
-    """Where an attempt runs. Stage code only passes this on."""
+    """The nodes, GPUs and SLURM job on which an attempt runs."""
 
     node: str = Field(default_factory=socket.gethostname)
     gpus: int = 0
-    """The number on all its nodes together."""
+    """The number of GPUs on all of the attempt's nodes together."""
     first_gpu: int | None = None
     nodes: int = 1
     started: float = Field(default_factory=time.time)
@@ -36,6 +40,8 @@ class Place(BaseModel):
 
 
 class Heartbeat(Record):
+    """The state and progress of one attempt, as stored in its heartbeat file."""
+
     stage: str
     task: str
     attempt: str
@@ -46,28 +52,28 @@ class Heartbeat(Record):
     outcome: Literal["running", "done", "superseded", "interrupted", "failed"] = "running"
     error: str | None = None
     permanent: bool = False
-    """Another attempt would fail in the same way."""
+    """Whether another attempt would fail in the same way."""
     progressed: bool = False
-    """It brought the task nearer to its end, which earns a failing task further attempts."""
+    """Whether this attempt saved any progress, which earns a failing task further attempts."""
     signals: list[str] = Field(default=[])
     splitter: str | None = None
-    """The library that finds sentences on its node."""
-    # The task as a whole, earlier attempts included. Units are bytes or source tokens.
+    """The library that splits text into sentences on the attempt's node."""
+    # These fields count the whole task, earlier attempts included. Units are bytes, tokens or documents.
     units: int = 0
     units_done: int = 0
     translated: int = 0
     rejected: dict[str, int] = Field(default={})
     rejected_units: int = 0
-    # This attempt alone.
+    # These fields count this attempt alone.
     new_units: int = 0
-    """These are saved for good, so a later attempt need not repeat them."""
+    """The units that this attempt has saved to disk, so that a later attempt need not repeat them."""
     useful_tokens: int = 0
     timeline: list[tuple[float, int]] = Field(default=[])
-    """Times and useful tokens by then, ever more widely spaced."""
+    """Pairs of a time and the useful tokens produced by then. Their spacing grows as the attempt goes on."""
     unsaved_seconds: float = 0
-    """Engine time in the requests in flight, which a kill now would lose."""
+    """The engine time spent on the requests in flight, which would be lost if the attempt were killed now."""
     earlier: list["Heartbeat"] = Field(default=[])
-    """The attempt that finishes a task copies the ended ones here, so that readers open one file for each task."""
+    """The task's ended attempts. The one that finishes copies them here, so that readers open one file per task."""
 
     @property
     def alive(self) -> bool:
@@ -75,7 +81,7 @@ class Heartbeat(Record):
 
     @property
     def gap(self) -> float:
-        """Return the seconds until the next beat. They grow with the attempt, so a killed one is timed to 1%."""
+        """Return the seconds until the next beat. The gap grows, but still gives a killed attempt's length to 1%."""
         return min(max(1, (self.updated - self.place.started) / 100), 15)
 
 
@@ -85,6 +91,8 @@ def new_attempt_id() -> str:
 
 
 class Attempt:
+    """One execution of one task, with a working folder and a heartbeat of its own."""
+
     def __init__(
         self,
         run: Folder,
@@ -98,7 +106,7 @@ class Attempt:
         self.folder = run.work(stage) / task / self.id
         self.beat = Heartbeat(stage=stage, task=task, attempt=self.id, place=place)
         self.restoring = restoring
-        """It is only to rebuild lost files, and has no GPUs."""
+        """Whether this attempt only rebuilds lost files, in which case it has no GPUs."""
         self._stop = stop
         self._overtaken = self._halted = False
 
@@ -116,11 +124,12 @@ class Attempt:
         return self.run.manifest(self.stage, self.task).exists()
 
     def check_stop(self) -> None:
+        """Raise Interrupted if a stop was requested, another attempt has committed, or the stage has halted."""
         if self.stopping or self._overtaken or self._halted:
             raise Interrupted("the task was stopped. Its finished work is saved, and the same command resumes it")
 
     def discard_drafts(self) -> None:
-        """Give back the space of half-written output. Only journals and folders are of use to the next attempt."""
+        """Delete half-written output to free its space. Journals and subfolders are kept for the next attempt."""
         for name in () if self.task_committed else files.names(self.folder):
             if not name.endswith("journal"):
                 with contextlib.suppress(OSError):
@@ -128,6 +137,7 @@ class Attempt:
 
     @contextlib.contextmanager
     def beating(self) -> Iterator[None]:
+        """Keep writing the heartbeat while the block runs, and write it a last time when the block ends."""
         self.write_beat()  # This fails early in a folder that cannot be written.
         try:
             with repeating(lambda: self.beat.gap, self._beat_once):
@@ -148,11 +158,11 @@ class Attempt:
         beat = self.beat
         beat.updated = time.time()
         if beat.ready and beat.useful_tokens:
-            line = beat.timeline or [(beat.ready, 0)]
-            if len(line) > 1 and beat.updated - line[-2][0] < (beat.updated - beat.ready) / _TIMELINE:
-                line = line[:-1]
+            timeline = beat.timeline or [(beat.ready, 0)]
+            if len(timeline) > 1 and beat.updated - timeline[-2][0] < (beat.updated - beat.ready) / _TIMELINE:
+                timeline = timeline[:-1]
             beat.timeline = [
-                *(line[::2] if len(line) > 2 * _TIMELINE else line),
+                *(timeline[::2] if len(timeline) > 2 * _TIMELINE else timeline),
                 (round(beat.updated, 2), beat.useful_tokens),
             ]
         path = self.run.attempts / self.stage / f"{self.task}.{self.id}.json"

@@ -1,4 +1,7 @@
-"""Committing a task: the first manifest to be linked wins, and only its files are published."""
+"""Committing a task: recording its finished files in a manifest, and publishing them under their final names.
+
+If several attempts finish the same task, the first to create the manifest wins, and only its files are published.
+"""
 
 import contextlib
 import os
@@ -22,9 +25,10 @@ class StoredFile(BaseModel):
     size: int
     sha256: str
     published: str | None = None
-    """Its final name, which is a hard link to `path`."""
+    """The file's final name, which is a hard link to `path`."""
 
     def names(self, run: Folder) -> list[Path]:
+        """Return the file's path under work/ and, if it is published, its final path."""
         return [run.path / name for name in (self.path, self.published) if name]
 
     def locate(self, run: Folder) -> Path:
@@ -38,6 +42,8 @@ class StoredFile(BaseModel):
 
 
 class Manifest(Record):
+    """The record of a finished task: the attempt that finished it, and the files that it wrote."""
+
     attempt: str
     files: list[StoredFile] = Field(default=[])
 
@@ -47,6 +53,7 @@ class Manifest(Record):
         return self.attempt
 
     def stored(self, name: str) -> StoredFile | None:
+        """Return the entry of the file with this name, or None if the task wrote no such file."""
         return next((file for file in self.files if file.path.endswith(f"/{name}")), None)
 
     def file(self, run: Folder, name: str) -> Path:
@@ -65,23 +72,25 @@ def seal(run: Folder, path: Path, published: str | None = None) -> StoredFile:
 
 
 def commit(attempt: Attempt, manifest: Manifest) -> None:
+    """Store the manifest as the task's result, unless another attempt has already committed the task."""
     files.create(attempt.run.manifest(attempt.stage, attempt.task), manifest.encode())
 
 
 def settle(run: Folder, stage: str, task: str) -> Manifest:
-    """Publish a committed task's files, and remove what else its attempts left. Any process may do this at any time."""
+    """Publish a committed task's files and delete its attempts' leftovers. Any process may call this at any time."""
     manifest = Manifest.read(run.manifest(stage, task))
     for file in manifest.files:
         names = file.names(run)
         # Another file under the final name is from an earlier commit, or is a copy. Only its checksum can tell.
-        rivals = all(map(Path.exists, names)) and not names[0].samefile(names[-1])
-        if not relink(run, file, by_checksum=rivals):
+        names_differ = all(map(Path.exists, names)) and not names[0].samefile(names[-1])
+        if not relink(run, file, by_checksum=names_differ):
             raise MissingFile(names[-1])
     remove_leftovers(run, stage, task, manifest)
     return manifest
 
 
 def remove_leftovers(run: Folder, stage: str, task: str, manifest: Manifest) -> None:
+    """Delete the folders of a committed task's other attempts, its journal, and any reopened manifest."""
     folder = run.work(stage) / task
     for name in set(files.names(folder)) - {manifest.attempt}:
         shutil.rmtree(folder / name, ignore_errors=True)
@@ -90,7 +99,7 @@ def remove_leftovers(run: Folder, stage: str, task: str, manifest: Manifest) -> 
 
 
 def whole_names(run: Folder, file: StoredFile, *, by_checksum: bool) -> list[Path]:
-    """Return those of a file's names under which it is what was committed."""
+    """Return the names under which a file still has its committed size and, with `by_checksum`, its checksum."""
     names = [path for path in file.names(run) if files.size(path) == file.size]
     if not by_checksum:
         return names
@@ -100,7 +109,7 @@ def whole_names(run: Folder, file: StoredFile, *, by_checksum: bool) -> list[Pat
 
 
 def relink(run: Folder, file: StoredFile, *, by_checksum: bool = False) -> bool:
-    """Give a file back any name that it has lost, and return False if no whole copy of it is left."""
+    """Restore any name that a file has lost, and return False if no intact copy of it is left."""
     whole = whole_names(run, file, by_checksum=by_checksum)
     for path in file.names(run) if whole else ():
         if path not in whole and not files.link(whole[0], path):
@@ -119,7 +128,7 @@ def set_aside(run: Folder, path: Path) -> None:
 
 
 def reopened_manifest(run: Folder, stage: str, task: str) -> Path:
-    """Return where a task's manifest waits while the task's lost files are rebuilt."""
+    """Return the path at which a task's manifest is kept while the task's lost files are rebuilt."""
     return run.work(stage) / f"{task}.reopened"
 
 

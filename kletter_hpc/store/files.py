@@ -24,7 +24,7 @@ def replace(path: Path, content: bytes, *, durable: bool = True) -> None:
 
 
 def create(path: Path, content: bytes) -> bool:
-    """Write a file unless it exists. Of several writers exactly one wins."""
+    """Write a file unless it exists, and return whether this call wrote it. Exactly one of several writers wins."""
     draft = _draft(path, content, durable=True)
     try:
         return link(draft, path)
@@ -67,7 +67,7 @@ def size(path: Path) -> int | None:
 
 
 def in_threads(function: Callable[[T], R], items: Collection[T]) -> list[R]:
-    """Map a function that makes file calls. On a network file system their time is latency, which threads overlap."""
+    """Apply an I/O-bound function to every item in threads, which hides the latency of a network file system."""
     if len(items) < _THREADS:
         return list(map(function, items))
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -75,6 +75,7 @@ def in_threads(function: Callable[[T], R], items: Collection[T]) -> list[R]:
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""What every kind of folder has: its settings, the plans of its stages, and the manifests of its tasks."""
+"""The parts that every kind of folder has: its settings, the plans of its stages, and the manifests of its tasks."""
 
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +34,7 @@ class StagePlan(Record):
     """A stage's task list, which the runner commits before it starts any of the tasks."""
 
     tasks: dict[str, PlannedTask] = Field(default={})
-    """The keys are labels, such as the number of a shard."""
+    """The stage's tasks by label. A label is a readable key, such as the number of a shard."""
 
 
 class _Kind(Record):
@@ -42,11 +42,13 @@ class _Kind(Record):
 
 
 class Folder:
+    """The folder in which a run, a redo, a tuning or an ablation keeps its settings and results."""
+
     settings_type: ClassVar[type[Settings]]
     command: ClassVar[str]
     """The command that works on this kind of folder on SLURM."""
     stand_ins: ClassVar[dict[str, "Stage[Any]"]] = {}
-    """Stages whose results later stages read in place of those of the stage that is named."""
+    """The stages that replace others in this kind of folder, by the name of the stage that each replaces."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,8 +56,9 @@ class Folder:
         self.usage_path = path / "usage.json"
         self.attempts = path / "attempts"
         self.plans: dict[str, StagePlan] = {}
+        """The plans that have been read or derived so far, by stage."""
         self.manifests: dict[str, dict[str, Any]] = {}
-        """These two hold what has been read or derived so far, by stage."""
+        """The manifests that have been read so far, by stage and task name."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -94,21 +97,26 @@ class Folder:
         return self.settings.models
 
     def wrong_kind(self) -> KletterError:
+        """Return the error for a folder that belongs to another command."""
         command = {"cascade": "redo --trial"}.get(self.stored_kind, self.stored_kind)
-        return KletterError(f"{self.path} is a folder of `kletter {command}`; name another")
+        return KletterError(f"{self.path} is a folder of `kletter {command}`; name another folder")
 
     def freeze(self, settings: Settings) -> None:
+        """Write the settings to run.json, from which all jobs read them."""
         files.replace(self.settings_path, content := settings.encode())
         # Parse them as jobs will, because a fingerprint tells 600 from 600.0.
         self.settings = self.settings_type.parse(content, self.settings_path)
 
     def work(self, stage: str) -> Path:
+        """Return the folder that holds a stage's manifests and the files of its attempts."""
         return self.path / "work" / stage
 
     def manifest(self, stage: str, task: str) -> Path:
+        """Return the path of a task's manifest."""
         return self.work(stage) / f"{task}.json"
 
     def committed(self, stage: str) -> set[str]:
+        """Return the names of a stage's committed tasks."""
         return set(files.names(self.work(stage), ".json"))
 
     def stage_file(self, stage: str, what: str) -> Path:

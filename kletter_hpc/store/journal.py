@@ -1,4 +1,7 @@
-"""An append-only file of checksummed records. A line is its CRC-32 in hex, a space, and JSON."""
+"""Journals: append-only files in which an attempt saves its progress, so that the next attempt can resume.
+
+Each line is one record: its CRC-32 in hex, a space, and JSON.
+"""
 
 import os
 import threading
@@ -15,7 +18,7 @@ from kletter_hpc.store import files
 
 
 class JournalWriter:
-    """`append` never waits for the disk; `flush` does, and may run in another thread."""
+    """A writer of a new journal. `append` never waits for the disk; `flush` does, and may run in another thread."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -32,7 +35,7 @@ class JournalWriter:
         return bool(self._pending)
 
     def append(self, record: object) -> int:
-        """Return the offset at which the record will be."""
+        """Queue a record for the next flush, and return the offset that it will have in the file."""
         payload = orjson.dumps(record)
         line = b"%08x %b\n" % (zlib.crc32(payload), payload)
         self._pending.append(line)
@@ -55,16 +58,16 @@ class JournalWriter:
 
 
 def scan(file: BinaryIO) -> Iterator[tuple[int, Any]]:
-    """Each whole record with its offset. A torn or corrupted line costs only itself."""
+    """Yield each intact record with its offset. Torn or corrupted lines are skipped."""
     offset = 0
     for line in file:
-        if _whole(line):
+        if _is_intact(line):
             yield offset, orjson.loads(line[9:])
         offset += len(line)
 
 
 def earlier_journals(attempt_folder: Path) -> list[Path]:
-    """Those of the task's attempts so far, oldest first."""
+    """Return the journals of the task's attempts so far, oldest first."""
     journals = (attempt_folder.parent / name / "journal" for name in files.names(attempt_folder.parent))
     return [journal for journal in journals if journal.exists()]
 
@@ -76,12 +79,13 @@ def earlier_records(attempt_folder: Path) -> Iterator[tuple[int, Any]]:
 
 
 def read_at(file: BinaryIO, offset: int) -> Any:
+    """Return the record that begins at this offset."""
     file.seek(offset)
     line = file.readline()
-    if not _whole(line):
-        raise KletterError(f"{file.name} was damaged on disk; run again, which translates that part anew")
+    if not _is_intact(line):
+        raise KletterError(f"{file.name} was damaged on disk; run again to translate the damaged part anew")
     return orjson.loads(line[9:])
 
 
-def _whole(line: bytes) -> bool:
+def _is_intact(line: bytes) -> bool:
     return len(line) > 10 and line.endswith(b"\n") and line[:9] == b"%08x " % zlib.crc32(line[9:-1])

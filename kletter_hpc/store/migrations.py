@@ -20,7 +20,7 @@ FORMAT = 2
 
 Json = dict[str, Any]
 Namer = Callable[[str], str | None]
-"""Returns the format 1 name of the task with a given label."""
+"""A function that returns the format 1 name of the task with a given label."""
 
 
 def upgrade(record_type: str, fields: Json, path: Path) -> Json:
@@ -73,6 +73,7 @@ class TaskNames:
 
 
 def is_outdated(folder: Path) -> bool:
+    """Return whether the folder's run.json has an earlier format."""
     return (folder / "run.json").exists() and _read(folder / "run.json")["format"] < FORMAT
 
 
@@ -97,7 +98,7 @@ def _run_namers(folder: Path, settings: Json, shard_stage: str) -> dict[str, Nam
         size = min(quality["documents"], sum(manifest["translated"] for manifest in shards.values()))
         pilots = [f"{number:03d}-{pilot}" for number in range(min(len(shards), max(1, math.ceil(size / 50_000))))]
         proxy = fingerprint(pilots, quality["features"], models.get("checks.language_model", {}).get("digest"))
-        namers |= {"pilot": _ending(pilot), "proxy": lambda _: proxy, "score": _ending(proxy)}
+        namers |= {"pilot": _namer_with_suffix(pilot), "proxy": lambda _: proxy, "score": _namer_with_suffix(proxy)}
     if config["topics"]:
         namers["topics"] = lambda _: fingerprint(proxy, config["topics"]["prompt_tokens"])
     if select:
@@ -106,8 +107,10 @@ def _run_namers(folder: Path, settings: Json, shard_stage: str) -> dict[str, Nam
         sizes = _only(select, "tokens", "validation_documents", "file_tokens")
         plan = fingerprint(tallies, list(_splits(select, quality).items()), sizes)
         namers |= {"tally": tallies.get, "plan": lambda _: plan}
-        namers["shuffle"] = _ending(fingerprint(plan, select["source"]))
-        namers["select"] = _ending(fingerprint(plan, select["source"], select["formats"], select["end_token"]))
+        namers["shuffle"] = _namer_with_suffix(fingerprint(plan, select["source"]))
+        namers["select"] = _namer_with_suffix(
+            fingerprint(plan, select["source"], select["formats"], select["end_token"])
+        )
     return namers
 
 
@@ -197,12 +200,12 @@ def _ablation_namers(settings: Json) -> dict[str, Namer]:
 
 
 def _last_stage(folder: Path, stage: str) -> dict[str, Namer]:
-    """Name the only task of a final stage. Format 1 withdrew it as soon as it was outdated, so it is current."""
+    """Return a namer for a final stage's only task. Format 1 withdrew outdated ones, so a committed one is current."""
     committed = files.names(folder / "work" / stage, ".json")
     return {stage: lambda _: committed[0]} if committed else {}
 
 
-def _ending(key: str) -> Namer:
+def _namer_with_suffix(key: str) -> Namer:
     return lambda label: f"{label}-{key}"
 
 

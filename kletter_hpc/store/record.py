@@ -14,6 +14,8 @@ from kletter_hpc.store import migrations
 
 
 class Record(BaseModel):
+    """A JSON file that carries the version of its format."""
+
     format: int = migrations.FORMAT
 
     @classmethod
@@ -32,6 +34,7 @@ class Record(BaseModel):
 
     @classmethod
     def parse(cls, content: bytes, origin: Path) -> Self:
+        """Parse a file's content, upgrading an earlier format. `origin` is the path that it was read from."""
         current = cls.model_fields["format"].default
         try:
             if (version := msgspec.json.decode(content, type=_Version).format) > current:

@@ -17,7 +17,7 @@ from kletter_hpc.store.record import Record
 
 M = TypeVar("M", bound=Manifest)
 Worker = Callable[[Attempt], None]
-"""Does one task and commits it."""
+"""A function that does one task and commits it."""
 
 ONLY = ""
 """The label of the task of a stage that has just one."""
@@ -25,26 +25,26 @@ ONLY = ""
 
 @dataclass(frozen=True)
 class Task:
-    """What sets one task apart from the others of its stage."""
+    """The description of one task, which holds what sets it apart from the others of its stage."""
 
     settings: object = None
-    """JSON values that decide its result, besides the settings of its stage."""
+    """The JSON values that decide the task's result, besides the settings of its stage."""
     reads: dict["Stage[Any]", list[str]] = field(default_factory=dict)
-    """The labels that its result depends on, for those stages of which it does not depend on all."""
+    """The labels of the tasks that this task reads, by stage. It reads all tasks of a stage that is not listed."""
     size: int = 0
-    """Its share of the work, in the units of its heartbeat, from which the time left is estimated."""
+    """The amount of work, in the units of the task's heartbeat. The time left is estimated from it."""
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What a task asks SLURM for."""
+    """The resources that a task requests from SLURM."""
 
     tables: tuple[str, ...]
     """The tables under [slurm] that apply. A later one overrides an earlier one."""
     gpus: bool = False
     nodes: Callable[[Any], int] = lambda _config: 1
     overrides: Callable[[Any], dict[str, int]] = lambda _config: {}
-    """Returns keys of [slurm] that follow from the rest of the config."""
+    """A function that returns the [slurm] values that follow from the rest of the config."""
 
 
 class Summary(Record, Generic[M]):
@@ -61,56 +61,61 @@ class Stage(Generic[M]):
     worker: Callable[[Any], AbstractContextManager[Worker]]
     needs: Needs
     manifest: type[M]
-    """The part of its manifests that other stages look up, and that its summary holds."""
+    """The type of its manifests, with the fields that other stages look up and that its summary holds."""
     reads: tuple["Stage[Any]", ...] = ()
     settings: Callable[[Any], object] | None = lambda _run: None
-    """Returns the JSON values that decide its results. None means that its labels alone name its tasks."""
+    """A function that returns the JSON values that decide the results. If None, tasks are named by label alone."""
     tasks: Callable[[Any], dict[str, Task] | None] = lambda _run: {ONLY: Task()}
-    """Returns its tasks by label, or None while those cannot be known."""
+    """A function that returns the stage's tasks by label, or None while they cannot be known yet."""
     table: str | None = None
-    """A run has this stage only if its config has this table."""
+    """The config table that turns this stage on. If None, the stage always runs."""
     check: Callable[[Any, bool], list[str]] = lambda _run, _thorough: []
-    """Raises what would stop its tasks in this environment, and returns warnings."""
+    """A function that raises an error if the tasks cannot run in this environment, and returns warnings."""
     problem: Callable[[Any, bool], str | None] = lambda _run, _finished: None
-    """Returns why its results stop the run. It is told whether all tasks that were asked for are finished."""
+    """A function that returns why the results stop the run. Its flag says whether all requested tasks are done."""
 
     varies: bool = False
-    """Doing a task again may give another result, so readers depend on the result and not just on the settings."""
+    """Whether a repeated task may give another result. Later stages then depend on the result, not just settings."""
     keeps_outdated: bool = False
-    """Its results are expensive, so they are kept when the settings change: the earlier ones may come back."""
+    """Whether results are kept when the settings change, because they are expensive and the change may be undone."""
     publishes: tuple[str, ...] = ()
     """Glob patterns of the final names of its files."""
     editable: Callable[[Any], list[str]] = lambda _run: []
-    """Returns the files that it writes without committing them. If one is missing, the stage runs again."""
+    """A function that returns the files written without a commit. If one is missing, the stage runs again."""
     after_withdrawal: Callable[[Any], None] = lambda _run: None
     paid: tuple[str, ...] = ()
     """Glob patterns of the files that cost GPU-hours. They are never deleted, and never made again unasked."""
     restorable: Callable[[Any], set[str]] | None = None
-    """Returns the tasks whose paid files exist. Without a manifest, their worker only rebuilds the other files."""
+    """A function that returns the tasks whose `paid` files exist.
+
+    If such a task has no manifest, its worker only rebuilds the other files.
+    """
     obstacle: Callable[[Any, str], str | None] = lambda _run, _task: None
-    """Returns why the task with this name could not be done again."""
+    """A function that returns why the task with this name cannot be done again, or None if it can."""
     prove: Callable[[Any, str, M], dict[str, int]] | None = None
-    """Reads a task's records again for `verify`, raises if they are wrong, and returns their counts."""
+    """A function for `verify` that rereads a task's records, raises if they are wrong, and returns their counts."""
     expected: Callable[[Any], dict[str, int]] = lambda _run: {}
-    """Returns what those counts must add up to once the stage is complete."""
+    """A function that returns what the counts from `prove` must add up to once the stage is complete."""
 
     useful_tokens: Callable[[M], int] | None = None
-    """Returns the accepted output of a task. It marks the stage that translates, which `--shards` limits."""
+    """A function that returns a task's accepted tokens. It marks the translating stage, which `--shards` limits."""
     reads_usage: bool = False
-    """It needs usage.json brought up to date, which takes SLURM's accounting."""
+    """Whether usage.json must be updated from SLURM's accounting before the stage runs."""
     assist: Callable[[Any, str, Place, int], None] | None = None
-    """Does the work of a task's further nodes, given the task's name and their rank."""
+    """A function that runs on each further node of a task, given the task's name, its place and the node's rank."""
 
     def is_in(self, run: Folder) -> bool:
+        """Return whether the folder's config turns this stage on."""
         return self.table is None or bool(getattr(run.config, self.table))
 
     def planned(self, run: Folder) -> dict[str, PlannedTask]:
-        """Return its tasks by label."""
+        """Return the stage's planned tasks by label."""
         if self.name not in run.plans:
             run.plans[self.name] = StagePlan.read(run.stage_file(self.name, "plan")) if self.is_in(run) else StagePlan()
         return run.plans[self.name].tasks
 
     def label(self, run: Folder, task: str) -> str:
+        """Return the label of the planned task with this name."""
         if (label := next((label for label, each in self.planned(run).items() if each.name == task), None)) is None:
             raise PermanentError("the task's settings or shards have changed since it was queued; run or submit again")
         return label
@@ -130,7 +135,7 @@ class Stage(Generic[M]):
         return {label: manifests[task.name] for label, task in self.planned(run).items() if task.name in manifests}
 
     def all_results(self, run: Folder) -> dict[str, M]:
-        """Return the manifest of every task. One that has disappeared is an error."""
+        """Return the manifest of every planned task, and raise MissingFile if one has disappeared."""
         results = self.results(run)
         for label in self.planned(run).keys() - results.keys():
             raise MissingFile(self.manifest_path(run, label))
@@ -140,7 +145,7 @@ class Stage(Generic[M]):
         return 0 < len(self.planned(run)) == len(self.results(run))
 
     def load_manifests(self, run: Folder, tasks: set[str], *, afresh: bool = False) -> set[str]:
-        """Keep the whole manifests of these tasks on the folder, and return the names that the summary has."""
+        """Cache these tasks' intact manifests in `run`, and return the task names that the stage's summary holds."""
         summary_type: type[Summary[M]] = Summary[self.manifest]  # type: ignore[name-defined]
         summary = summary_type.read_if_whole(run.stage_file(self.name, "summary")) if not afresh else None
         known: dict[str, M | None] = dict(summary.manifests) if summary else {}
@@ -151,6 +156,7 @@ class Stage(Generic[M]):
         return summarised
 
     def is_paid(self, file: StoredFile) -> bool:
+        """Return whether this file cost GPU-hours to make."""
         return any(Path(file.path).match(pattern) for pattern in self.paid)
 
 

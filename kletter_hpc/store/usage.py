@@ -1,4 +1,4 @@
-"""What attempts cost, and adding that up for an admin."""
+"""The GPU time that attempts have used, and its totals by run, stage, day, node and outcome."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,6 +18,8 @@ _LEAST_NODES = 3
 
 @dataclass
 class AttemptUsage:
+    """The time and the GPUs that one attempt used, and the tokens that it produced."""
+
     run: str
     stage: str
     task: str
@@ -29,9 +31,9 @@ class AttemptUsage:
     gpus: int
     source: Literal["sacct", "heartbeats"]
     startup_seconds: float = 0
-    """Until the engine was up."""
+    """The time from the start until the engine was up."""
     lost_seconds: float = 0
-    """Requests in flight at an interruption, and the time from there to the job's end."""
+    """The time spent on requests that an interruption cut short, plus the time from then to the job's end."""
     useful_tokens: float = 0
     source_tokens: float = 0
 
@@ -41,16 +43,20 @@ class AttemptUsage:
 
 
 class Snapshot(Record):
+    """The content of usage.json."""
+
     attempts: list[AttemptUsage]
 
 
 def read_snapshot(run: Folder) -> list[AttemptUsage]:
-    """Return the attempts in usage.json. What a redo has cost includes the runs that it improves."""
+    """Return the attempts in usage.json. A redo's list includes those of the runs that it improves."""
     paths = [folder.usage_path for folder in (*reversed(run.ancestors), run)]
     return [usage for path in paths if path.exists() for usage in Snapshot.read(path).attempts]
 
 
 class Totals(BaseModel):
+    """The summed usage of a group of attempts."""
+
     attempts: int = 0
     gpu_hours: float = 0
     startup_gpu_hours: float = 0
@@ -64,7 +70,7 @@ class Totals(BaseModel):
         return self.useful_tokens / self.gpu_hours if self.gpu_hours else None
 
     def add(self, usage: AttemptUsage, begin: float, end: float) -> None:
-        """The part of an attempt between two times. Start-up is its beginning, and what was lost its end."""
+        """Add the part of an attempt between two times. Start-up counts at its beginning, and lost time at its end."""
         ready, stopped = usage.start + usage.startup_seconds, usage.start + usage.seconds - usage.lost_seconds
 
         def within(first: float, last: float) -> float:
@@ -82,15 +88,16 @@ class Totals(BaseModel):
 
 class Usage(BaseModel):
     source: str
-    """Where the figures come from, in words."""
+    """A phrase that says where the figures come from."""
     total: Totals
     by: dict[str, dict[str, Totals]]
-    """By run, stage, day, node and outcome."""
+    """The totals grouped by run, stage, day, node and outcome."""
     slow_nodes: dict[str, float]
-    """Nodes whose rate while generating is well below their run's median, with their share of it."""
+    """The nodes that generated well below their run's median rate, each with its rate as a share of that median."""
 
 
 def add_up(usages: list[AttemptUsage]) -> Usage:
+    """Return the totals of these attempts, overall and by group."""
     total = Totals()
     by: dict[str, dict[str, Totals]] = {key: defaultdict(Totals) for key in ("run", "stage", "day", "node", "outcome")}
     for usage in usages:
@@ -103,15 +110,17 @@ def add_up(usages: list[AttemptUsage]) -> Usage:
 
 
 def describe_source(usages: Iterable[AttemptUsage]) -> str:
+    """Return a phrase that says whether the figures come from sacct, from heartbeats, or from both."""
     sources = [usage.source for usage in usages]
     if "sacct" not in sources:
         return "measured by the tasks' own heartbeats, without SLURM accounting"
-    rest = sources.count("heartbeats")
-    return "measured by sacct" + f", and by heartbeats for {rest} attempts that it does not list" * bool(rest)
+    if unlisted := sources.count("heartbeats"):
+        return f"measured by sacct, and by heartbeats for {unlisted} attempts that it does not list"
+    return "measured by sacct"
 
 
 def _days(usage: AttemptUsage) -> Iterator[tuple[str, float, float]]:
-    """In local time, as sacct shows it."""
+    """Yield each day of an attempt with its begin and end on that day. Days are in local time, as in sacct."""
     begin, end = usage.start, usage.start + usage.seconds
     while True:
         day = datetime.fromtimestamp(begin).date()

@@ -1,1 +1,4 @@
-"""The teachers, which are models that score a translation against its source."""
+"""The teachers. A teacher is a model that scores a translation against its source.
+
+It is too slow for a whole corpus, so it scores only a sample, from which a cheap proxy learns to predict its scores.
+"""

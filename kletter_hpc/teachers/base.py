@@ -1,4 +1,4 @@
-"""What a teacher's module provides, and what it is told of a run. `config/registry.py` lists the teachers."""
+"""The interface of a teacher's module, and its setup for a run. `config/registry.py` lists the teachers."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +20,7 @@ class TeacherModule(Protocol):
     LICENCE: str | None
 
     def fits(self, source_tokens: int, target_tokens: int) -> bool:
-        """Return whether the model reads a window of this size whole."""
+        """Return whether the model can read a source and a translation of these lengths without truncating them."""
 
     def resolve(self, name: str, base: Path, pinned: Model | None, encoder: Model | None, /) -> tuple[Model, Model]:
         """Find or download the model, and the encoder whose tokenizer measures its windows."""
@@ -34,6 +34,8 @@ def teacher_module(config: QualityConfig) -> TeacherModule:
 
 
 class TeacherSetup(NamedTuple):
+    """Everything that is needed to start a run's teacher."""
+
     config: QualityConfig
     python: str
     model: Path
@@ -43,4 +45,5 @@ class TeacherSetup(NamedTuple):
 
     @property
     def kind(self) -> TeacherModule:
+        """Return the module that implements this teacher."""
         return teacher_module(self.config)

@@ -60,7 +60,7 @@ def load(checkpoint: Path, encoder: str, device: str) -> Callable[[list[list[str
     model.to(device).eval()
 
     def score(pairs: list[list[str]]) -> list[float]:
-        # Without Lightning's Trainer, which swallows SIGTERM and misreads SLURM's variables.
+        # This bypasses Lightning's Trainer, which swallows SIGTERM and misreads SLURM's variables.
         batch = model.prepare_for_inference([{"src": source, "mt": target} for source, target in pairs])
         return model.predict_step(model.transfer_batch_to_device(batch, model.device, 0)).scores.tolist()
 

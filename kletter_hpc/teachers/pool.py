@@ -22,7 +22,7 @@ Pairs = list[tuple[str, str]]
 
 
 def check_teacher(setup: TeacherSetup, thorough: bool) -> list[str]:
-    """Raise what would stop the teacher in its environment."""
+    """Raise an error if the teacher cannot run in its environment. With `thorough`, load its model too."""
     (module, extra), python = setup.kind.EXTRA, setup.python
     code = f"import importlib.util as u, sys; sys.exit(not (u.find_spec('{module}') and u.find_spec('torch')))"
     if not os.access(python, os.X_OK) or subprocess.run([python, "-P", "-c", code]).returncode:
@@ -55,7 +55,7 @@ class _Process:
             self._process.stdin.write(json.dumps(windows).encode() + b"\n")
             self._process.stdin.flush()
         except BrokenPipeError:
-            pass  # the read says so
+            pass  # The process has died, which the read below reports.
         scores = self._read()
         if not all(map(math.isfinite, scores)):
             raise KletterError("the teacher gave a score of NaN; check its checkpoint and the GPU")
@@ -64,7 +64,7 @@ class _Process:
     def _read(self) -> Any:
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
-            raise KletterError(f"the teacher ended with status {self._process.wait()}; its own error is further up")
+            raise KletterError(f"the teacher ended with status {self._process.wait()}; see its own error above")
         return json.loads(line)
 
     def close(self) -> None:
@@ -73,7 +73,7 @@ class _Process:
 
 
 class Teacher:
-    """`score` may be called from as many threads as there are `copies`."""
+    """A pool of teacher processes. `score` may be called from as many threads as there are `copies`."""
 
     def __init__(self, setup: TeacherSetup) -> None:
         quality, self._ratio = setup.config, setup.length_ratio
@@ -90,16 +90,19 @@ class Teacher:
             self._idle.put(process.wait_until_ready())
 
     def score(self, documents: list[Pairs]) -> list[float]:
+        """Return each document's score, which is the weighted mean over its aligned windows."""
         pairs = [pair for document in documents for pair in document]
         ratio = self._ratio or (1 + sum(len(b) for _, b in pairs)) / (1 + sum(len(a) for a, _ in pairs))
         aligner = Aligner(self._counter, self._fits, ratio)
         windows = [[window for pair in document for window in aligner.windows(*pair)] for document in documents]
         process = self._idle.get()
         try:
-            scores = iter(process.score([window for own in windows for window in own if all(window)]))
+            scores = iter(
+                process.score([window for document_windows in windows for window in document_windows if all(window)])
+            )
         finally:
             self._idle.put(process)
-        return [weighted_score(own, scores) for own in windows]
+        return [weighted_score(document_windows, scores) for document_windows in windows]
 
     def close(self) -> None:
         for process in self._processes:

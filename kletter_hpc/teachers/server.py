@@ -12,10 +12,11 @@ from pathlib import Path
 
 
 def serve(module: str, model: str, encoder: str, number: str, batch_size: str) -> None:
+    """Print the number of GPUs, load the model, print "ready", and then score each line of standard input."""
     for each in (signal.SIGTERM, signal.SIGUSR2, signal.SIGINT):
-        signal.signal(each, signal.SIG_IGN)  # the task decides when to stop
+        signal.signal(each, signal.SIG_IGN)  # The parent task decides when to stop.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # libraries print
+    os.dup2(2, 1)  # Libraries print to standard output, which must carry only the answers.
     import torch
 
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -29,10 +29,10 @@ def estimate_size(settings: RunSettings) -> CorpusSize:
     # Each sample stands for an equal share of the bytes, since formats differ in how much text a byte holds.
     ends, total = list(accumulate(file.size for file in inputs)), 0.0
     share = ends[-1] / _SAMPLES
-    for place, shares in Counter(bisect(ends, (i + 0.5) * share) for i in range(_SAMPLES)).items():
-        path = settings.input_root / inputs[place].name
+    for file_index, shares in Counter(bisect(ends, (i + 0.5) * share) for i in range(_SAMPLES)).items():
+        path = settings.input_root / inputs[file_index].name
         reader = FileReader(path, config.max_row_mb << 20)
-        parser = RowParser(config, path, inputs[place].name, detokenizer)
+        parser = RowParser(config, path, inputs[file_index].name, detokenizer)
         characters = consumed = 0
         for number, fields in enumerate(reader):
             # The reader takes in a buffer at a time, so the sample ends where it takes in the next.

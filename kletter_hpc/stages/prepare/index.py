@@ -30,7 +30,8 @@ def build_index(run: RunFolder, attempt: Attempt) -> None:
             if not shards or (
                 shards[-1].tokens and shards[-1].tokens + part.tokens / 2 > target and len(shards) < count
             ):
-                # Aim anew at each shard, so that a document larger than one does not starve the next.
+                # The target is recomputed for each shard, so that one huge document does not leave the next shard
+                # short.
                 target = remaining / (count - len(shards))
                 shards.append(Shard(first_row=rows, rows=0, tokens=0, bad_rows={}, parts={}))
             shard = shards[-1]

@@ -1,6 +1,7 @@
 """Prepared rows. A part is a short run of consecutive rows, stored as one zstd frame per length tier.
 
-Tiers let a task start its longest documents first without holding its shard in memory.
+A tier holds the rows of similar length. Tiers let a task start its longest documents first without holding its shard
+in memory.
 """
 
 from collections import defaultdict
@@ -25,18 +26,22 @@ class Part(BaseModel):
     tokens: int
     bad_rows: dict[str, int]
     frames: dict[int, tuple[int, int]]
-    """Offset and length of each tier."""
+    """The offset and length of each tier's frame in the file."""
 
 
 class Stratum(BaseModel):
+    """The size of one stratum, which is the set of documents that share a cluster and a length bucket."""
+
     cluster: str
-    """As JSON text."""
+    """The cluster's id, as JSON text."""
     bucket: str
     documents: int
     tokens: int
 
 
 class FileRead(BaseModel):
+    """An input file that a prepare task has read, with its number of rows and its checksum."""
+
     name: str
     rows: int
     sha256: str
@@ -49,7 +54,7 @@ class PrepareManifest(Manifest):
 
 
 class Strata:
-    """Counts documents and tokens by cluster and bucket."""
+    """A counter of documents and tokens by stratum, that is, by cluster and length bucket."""
 
     def __init__(self) -> None:
         self.counts: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0])
@@ -64,6 +69,7 @@ class Strata:
 
 
 def write_frame(file: BinaryIO, rows: Iterable[Row]) -> tuple[int, int]:
+    """Append the rows as one zstd frame, and return its offset and length."""
     frame = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(orjson.dumps(list(rows)))
     return file.tell(), file.write(frame)
 

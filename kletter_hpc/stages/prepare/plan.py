@@ -1,4 +1,4 @@
-"""Dividing the input among prepare tasks, and noticing when it is not what it was or should be."""
+"""Dividing the input files among prepare tasks, and noticing when the files have changed."""
 
 import contextlib
 import logging
@@ -19,12 +19,12 @@ _TASK_FILES = 2000
 
 
 def part_tokens(config: Config) -> int:
-    """Small against a shard, so that shards come out even, and small in memory."""
+    """Return the token limit of a part, which is small enough to make even shards and to fit in memory."""
     return max(1, min(config.translate.shard_tokens // 64, 1_000_000))
 
 
 def plan_tasks(config: Config, inputs: list[InputFile], tokenizer: str) -> dict[str, list[InputFile]]:
-    """A task is named by a fingerprint of all that decides its output, so changed work is a new task."""
+    """Group the files into tasks. A task's name is a fingerprint of its files and settings, and changes with them."""
     groups: list[list[InputFile]] = [[]]
     size = 0
     for file in inputs:
@@ -39,18 +39,18 @@ def plan_tasks(config: Config, inputs: list[InputFile], tokenizer: str) -> dict[
 
 
 def find_input(run: RunFolder, config: Config) -> tuple[Path, list[InputFile]]:
-    """Return the inputs' common folder and the files. A run whose prepared rows outlive its input keeps its list."""
+    """Return the input's common folder and its files. If files are gone but were prepared, the run keeps its list."""
     if not run.exists or config.input.paths != run.config.input.paths or not (index := find_index(run)):
         return discover(config, config.input.paths)
     root, known = run.settings.input_root, [file for group in run.settings.prepare_tasks.values() for file in group]
     gone = {file.name for file in known if not (root / file.name).exists()}
     if len(gone) < len(known):
         found_root, found = discover(config, config.input.paths)
-        left = {found_root / file.name for file in found} == {
+        rest_unchanged = {found_root / file.name for file in found} == {
             root / file.name for file in known if file.name not in gone
         }
         # Before translate has ended, one missing file may mean that the user wants it left out.
-        if not gone or not left or not index.shards.keys() <= run.committed("translate"):
+        if not gone or not rest_unchanged or not index.shards.keys() <= run.committed("translate"):
             return found_root, found
     else:
         with contextlib.suppress(KletterError):

@@ -27,6 +27,7 @@ _MAX_STRATA = 1_000_000
 
 
 def prepare(run: RunFolder, attempt: Attempt) -> None:
+    """Read one task's input files, and commit their rows as parts."""
     settings, config = run.settings, run.config
     planned = settings.prepare_tasks[PREPARE.label(run, attempt.task)]
     attempt.beat.units = sum(file.size for file in planned)
@@ -48,7 +49,7 @@ def prepare(run: RunFolder, attempt: Attempt) -> None:
 
 @contextmanager
 def part_writer(run: RunFolder, attempt: Attempt) -> Iterator["_PartWriter"]:
-    """Commits the rows that it was given."""
+    """Yield a writer of parts, and commit the rows that it was given when the block ends."""
     attempt.folder.mkdir(parents=True)
     with (path := attempt.folder / "parts.zst").open("xb") as output:
         yield (writer := _PartWriter(run.settings, output))
@@ -63,7 +64,7 @@ def part_writer(run: RunFolder, attempt: Attempt) -> Iterator["_PartWriter"]:
 def _refuse_if_changed(path: Path, planned: InputFile) -> None:
     status = path.stat()
     if (status.st_size, status.st_mtime_ns) != (planned.size, planned.mtime_ns):
-        raise KletterError(f"{path} changed after the run began; run again when it is complete")
+        raise KletterError(f"{path} changed after the run began; run again once the file is fully written")
 
 
 class _PartWriter:
@@ -80,7 +81,7 @@ class _PartWriter:
         self._uncounted_size = self._size = self._rows = self._tokens = 0
 
     def add(self, row: Row) -> bool:
-        """Return whether a batch was worked off."""
+        """Add a row, and return whether it completed a batch, whose tokens have then been counted."""
         self._uncounted.append(row)
         self._uncounted_size += _size(row)
         if self._uncounted_size < _BATCH_SIZE:
@@ -104,10 +105,13 @@ class _PartWriter:
             self._size += _size(row)
         self._uncounted, self._uncounted_size = [], 0
         if len(self.strata.counts) > _MAX_STRATA:
-            raise KletterError("input.cluster_field has hundreds of thousands of values; name a field with few")
+            raise KletterError("input.cluster_field has hundreds of thousands of values; name a field with fewer")
 
     def _tier(self, row: Row) -> int:
-        """Buckets, each divided by powers of two, so that a shard ends on its shortest documents."""
+        """Count the row in its stratum, and return its tier.
+
+        Tiers divide each length bucket at the powers of two, so that a shard ends on its shortest documents.
+        """
         if row.reason:
             return BAD_ROWS
         bucket = self._translate.bucket_index(row.tokens)

@@ -1,4 +1,4 @@
-"""Shards: what the index says they hold, and reading their rows."""
+"""The index of a run's shards, and reading their rows. A shard is the run of rows that one task translates."""
 
 import random
 from bisect import bisect_right
@@ -21,15 +21,17 @@ MAIN_CLUSTERS = 500
 
 class Shard(BaseModel):
     first_row: int
-    """Counted over the whole corpus."""
+    """The number of the shard's first row, counted over the whole corpus."""
     rows: int
     tokens: int
     bad_rows: dict[str, int]
     parts: dict[str, tuple[int, int]]
-    """For each prepare task, the first part and the one after the last."""
+    """The shard's parts from each prepare task, as the number of the first and of the one after the last."""
 
 
 class Index(Manifest):
+    """The result of the index stage: the corpus's shards, the rows of each input file, and the strata."""
+
     shards: dict[str, Shard]
     file_rows: dict[str, int]
     strata: list[Stratum]
@@ -42,7 +44,7 @@ class Index(Manifest):
         return {cluster for cluster, _ in tokens.most_common(MAIN_CLUSTERS)}
 
     def file_starts(self) -> dict[str, int]:
-        """The number of each file's first row, counted over the whole corpus."""
+        """Return the number of each file's first row, counted over the whole corpus."""
         return dict(zip(self.file_rows, accumulate(self.file_rows.values(), initial=0), strict=False))
 
 
@@ -70,7 +72,7 @@ def _cached_index(path: Path, _mtime: int) -> Index | None:
 
 
 class ShardReader:
-    """Reads a shard a frame or a part at a time."""
+    """A reader of a shard's rows, which holds only one frame or part in memory at a time."""
 
     def __init__(self, run: RunFolder, shard: Shard) -> None:
         self._rows = shard.rows
@@ -97,7 +99,7 @@ class ShardReader:
         return [self.row(position) for position in sorted(random.sample(range(self._rows), min(count, self._rows)))]
 
     def row(self, position: int) -> Row:
-        """Quick for rows that are asked for in order."""
+        """Return the row at this position in the shard. The last part is cached, so reading in order is fast."""
         number = bisect_right(self._parts, position, key=lambda part: part[2]) - 1
         if self._last[0] != number:
             self._last = number, self._part(number)

@@ -1,4 +1,4 @@
-"""The stages prepare and index. Their labels are fingerprints already, made when the input files were divided up."""
+"""The prepare and index stages. Their labels are already fingerprints, so they also serve as task names."""
 
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.commit import Manifest

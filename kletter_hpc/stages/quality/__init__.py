@@ -1,1 +1,1 @@
-"""The stages pilot, proxy and score."""
+"""The quality stages: a teacher scores a sample (the pilot), and a proxy learns from it to score the rest."""

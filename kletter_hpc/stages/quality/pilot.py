@@ -21,7 +21,7 @@ from kletter_hpc.store.commit import Manifest, commit, seal
 from kletter_hpc.store.stage import Worker
 from kletter_hpc.teachers.pool import Teacher
 
-# Enough to sort into even batches, and a few seconds of a GPU.
+# A group is large enough to sort into even batches, and takes a GPU only a few seconds.
 _GROUP_CHARACTERS = 400_000
 
 
@@ -71,7 +71,7 @@ def _score(attempt: Attempt, teacher: Teacher, documents: list[Sampled]) -> dict
     beat, scores = attempt.beat, {}
     beat.ready, beat.place.gpus = time.time(), max(beat.place.gpus, teacher.gpus)
     size = _GROUP_CHARACTERS if teacher.gpus else _GROUP_CHARACTERS // 20
-    pool = ThreadPoolExecutor(teacher.copies + 1)  # one more aligns while all GPUs work
+    pool = ThreadPoolExecutor(teacher.copies + 1)  # The extra thread aligns text while all GPUs are busy.
     try:
         with closing(journal.JournalWriter(attempt.folder / "journal")) as writer:
             for scored in ordered_map(

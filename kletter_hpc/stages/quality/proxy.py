@@ -1,4 +1,4 @@
-"""The proxy: CatBoost on cheap features, and its folder."""
+"""The proxy, a CatBoost model that predicts the teacher's score from cheap features, and its stored files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,10 +21,12 @@ from kletter_hpc.text.signals import SIGNALS
 
 FILES = ("score.cbm", "rank.cbm", "tables.npz", "proxy.json")
 BATCH_CHARACTERS = 200_000
-"""Small enough for a batch's arrays to stay in the CPU's cache."""
+"""The size of a batch, which is small enough for its arrays to stay in the CPU's cache."""
 
 
 class Extractor:
+    """An extractor of the features that one kind of proxy uses."""
+
     def __init__(self, kind: str, source: str, target: str, identifier: Model | None) -> None:
         self.kind, self.source, self.target = kind, source, target
         self.identifier = identifier.name if identifier else "built-in"
@@ -34,7 +36,7 @@ class Extractor:
         )
 
     def extract(self, texts: Sequence[str], signals: Sequence[Sequence[int]]) -> tuple[Columns, Bags]:
-        """Only a paired proxy looks at the signals."""
+        """Return the texts' feature columns and bags of phrases. Only a `paired` proxy uses the signals."""
         scan = Scan(texts)
         columns = self._text.columns(scan, paper_only=self.kind == "paper")
         if self.kind == "paired":
@@ -44,7 +46,7 @@ class Extractor:
 
 @dataclass
 class Regressor:
-    """One model learns the score and one its rank, which tells good translations apart where scores crowd."""
+    """A blend of a model of the score and a model of its rank, which separates good translations that score alike."""
 
     score: Any
     rank: Any
@@ -59,7 +61,7 @@ class Regressor:
         return np.clip((1 - rank) * score + rank * by_rank, self.quantiles[0], self.quantiles[-1])
 
     def save(self, folder: Path) -> dict[str, str]:
-        """Returns each file's checksum."""
+        """Write the models and tables into the folder, and return each file's checksum."""
         self.score.save_model(str(folder / "score.cbm"))
         self.rank.save_model(str(folder / "rank.cbm"))
         arrays: dict[str, Any] = self.phrases.arrays if self.phrases else {}
@@ -72,12 +74,15 @@ def matrix_of(columns: Columns) -> Floats:
 
 
 def describe(folder: Path) -> ProxyDescription:
+    """Read the description of the proxy in this folder."""
     if not (folder / "proxy.json").exists():
         raise KletterError(f"{folder} holds no proxy; `kletter proxy train` makes one, and a run leaves one in proxy/")
     return ProxyDescription.read(folder / "proxy.json")
 
 
 class Proxy:
+    """A trained proxy, loaded from its folder and checked against its description."""
+
     def __init__(self, folder: Path, identifier: Model | None) -> None:
         from catboost import CatBoostRegressor
 

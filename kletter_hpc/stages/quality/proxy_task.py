@@ -41,6 +41,7 @@ def extractor_of(run: RunFolder) -> Extractor:
 
 
 def proxy_of(run: RunFolder) -> Proxy:
+    """Load the proxy that the run has trained."""
     manifest = PROXY.result(run)
     folders = {manifest.file(run, name).parent for name in FILES}
     if len(folders) > 1:  # Some of its files have lost a name, which the runner gives back.

@@ -9,6 +9,8 @@ BEST_PER_CLUSTER = 100
 
 
 class Agreement(BaseModel):
+    """The agreement of the proxy's scores with the teacher's on a set of documents."""
+
     documents: int
     pearson: Estimate | None
     spearman: Estimate | None
@@ -16,29 +18,33 @@ class Agreement(BaseModel):
 
 
 class ThresholdAgreement(BaseModel):
+    """The agreement of the proxy with the teacher on which documents pass a threshold."""
+
     threshold: float
     teacher_keeps: float
     proxy_keeps: float
     agreement: float
     precision: float | None
-    """Of what the proxy keeps, the share that the teacher keeps too."""
+    """The share of the documents kept by the proxy that the teacher keeps too."""
     recall: float | None
 
 
 class Validation(BaseModel):
+    """The proxy's performance on documents that it was not trained on."""
+
     overall: Agreement
     by: dict[str, dict[str, Agreement]]
     thresholds: list[ThresholdAgreement]
     importances: dict[str, float]
     points: list[tuple[float, float]]
-    """Teacher and proxy score of some of the validation documents."""
+    """The teacher's and the proxy's score for some of the validation documents."""
 
 
 class ProxyDescription(Record):
     """The content of proxy.json in a model folder."""
 
     format: int = 1
-    """A model folder can be used apart from its run, so its format is counted separately."""
+    """The format's version. A model folder can be used apart from its run, so it is versioned separately."""
     kind: str
     features: list[str]
     source: str
@@ -55,5 +61,5 @@ class ScoreStatistics(Record):
     """Histograms of the proxy score."""
 
     documents: dict[str, dict[str, dict[int, int]]]
-    """By cluster, and by bucket."""
+    """Histograms of the documents, under `cluster` for each cluster and under `bucket` for each length bucket."""
     tokens: dict[int, int]

@@ -1,4 +1,4 @@
-"""Scoring a shard: a Parquet file beside it, row for row."""
+"""The score stage: the proxy scores a shard, and writes a Parquet file with one row for each translation."""
 
 import heapq
 from collections import Counter, defaultdict
@@ -41,7 +41,7 @@ _SCHEMA = pa.schema(
 )
 
 _proxy: Proxy
-"""Loaded before the pool forks, so that all its processes share one copy of the language model."""
+"""The proxy. It is loaded before the pool forks, so that all processes share one copy of the language model."""
 
 
 class _Scored(NamedTuple):

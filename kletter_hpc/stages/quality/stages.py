@@ -30,6 +30,7 @@ def _pilot_problem(run: RunFolder, _finished: bool) -> str | None:
 
 
 def teacher_identity(run: RunFolder) -> object:
+    """Return the teacher's kind and its model's digest, which decide its scores, or None without a teacher."""
     return run.config.quality and (run.config.quality.teacher, run.settings.models["quality.model"].digest)
 
 

@@ -10,6 +10,8 @@ from kletter_hpc.stages.release.results import CORE, Results
 
 
 def ablation_section(results: Results) -> dict[str, Any]:
+    """Return the values with which the page's template shows an ablation's results and loss curves."""
+
     def draw(axes: Axes, kind: str) -> None:
         for name, arm in results.arms.items():
             steps, losses = zip(*getattr(arm, f"{kind}_loss"), strict=True)

@@ -1,4 +1,4 @@
-"""The select stage proper: one task writes one file of a split, in every format."""
+"""The select stage, in which each task writes one file of a split in every format."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -58,7 +58,7 @@ def _sides(run: RunFolder, records: list[SplitRecord]) -> Iterator[list[SplitRec
 
 
 def count_documents(run: RunFolder, task: str, manifest: Manifest) -> dict[str, int]:
-    """Count the documents in each format of one file of a split. All formats must have as many."""
+    """Count the documents in one file of a split, and raise an error if its formats disagree."""
     counts = {count for file in manifest.files if (count := count_rows(file.locate(run))) is not None}
     if len(counts) > 1:
         raise KletterError(f"its files hold different numbers of documents: {sorted(counts)}")

@@ -65,7 +65,7 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
 
 
 def _models(run: RunFolder) -> Counter[str]:
-    """Documents by the model that made them."""
+    """Count the translated documents by the model that made them."""
     counts = Counter[str]()
     for manifest in read_shards(run).values():
         for model, documents in manifest.models.items():
@@ -94,19 +94,19 @@ def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
                 for cluster, count in counts.items():
                     events[kind][name][group(cluster)] += count
                     clusters[group(cluster)][kind] += count
-        for bucket, own in shard.lengths.items():
-            lengths[bucket].update(own)
+        for bucket, bucket_lengths in shard.lengths.items():
+            lengths[bucket].update(bucket_lengths)
         source_lengths.update(shard.source_lengths)
         ratios.update(shard.ratios)
-    labelled, own_names = read_topics(run), run.config.report.cluster_names
+    labelled, user_names = read_topics(run), run.config.report.cluster_names
 
     def describe(cluster: str) -> Figures:
         id = "none" if cluster == "null" else as_text(cluster)
         counts = {key: clusters[cluster][key] for key in ("documents", "tokens", "source_tokens", *events)}
         return {
             "id": id,
-            "name": own_names.get(id, labelled.get(cluster)),
-            "model_labelled": id not in own_names and cluster in labelled,
+            "name": user_names.get(id, labelled.get(cluster)),
+            "model_labelled": id not in user_names and cluster in labelled,
         } | counts
 
     usual = histogram.ratio_at(quantiles(ratios)[2] + 0.5) if ratios else 1
@@ -125,14 +125,14 @@ def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
 
 
 def quantiles(weights: dict[Any, Any]) -> list[float]:
-    """5%, 25%, 50%, 75% and 95% of values with weights."""
+    """Return the 5%, 25%, 50%, 75% and 95% quantiles of values that are mapped to their weights."""
     values = sorted(weights)
     cumulative = np.cumsum([weights[value] for value in values])
     return [values[place] for place in np.searchsorted(cumulative, np.array(_QUANTILES) * cumulative[-1])]
 
 
 def _teacher(run: RunFolder, pilot: list[Sampled], main_clusters: set[str]) -> Figures:
-    """Each document counts for as many of the corpus as it stands for."""
+    """Summarise the teacher's scores, weighting each pilot document by the inverse of its sampling rate."""
     assert run.config.quality
     scores, weights = np.array([each.score for each in pilot], float), np.array([1 / each.rate for each in pilot])
     mean, teacher = np.average(scores, weights=weights), teacher_module(run.config.quality)
@@ -152,7 +152,7 @@ def _teacher(run: RunFolder, pilot: list[Sampled], main_clusters: set[str]) -> F
         "documents": len(pilot),
         "mean": float(mean),
         "margin": float(1.96 * np.linalg.norm(weights * (scores - mean)) / weights.sum()),
-        "by": {key: {name: quantiles(own) for name, own in groups.items()} for key, groups in by.items()},
+        "by": {key: {name: quantiles(weighted) for name, weighted in groups.items()} for key, groups in by.items()},
     }
 
 
@@ -162,15 +162,15 @@ def _scores(run: RunFolder) -> Figures | None:
     for shard in read_score_statistics(run):
         tokens.update(shard.tokens)
         for key, groups in shard.documents.items():
-            for name, own in groups.items():
-                by[key][name].update(own)
+            for name, counts in groups.items():
+                by[key][name].update(counts)
     if not tokens:
         return None
     edges = sorted(tokens, reverse=True)
     kept = np.cumsum([tokens[edge] for edge in edges]).tolist()
     return {
         "by": {
-            k: {n: [(q + 0.5) / histogram.SCORE_BINS for q in quantiles(own)] for n, own in groups.items()}
+            k: {n: [(q + 0.5) / histogram.SCORE_BINS for q in quantiles(counts)] for n, counts in groups.items()}
             for k, groups in by.items()
         },
         "tokens_kept": [(edge / histogram.SCORE_BINS, count) for edge, count in zip(edges, kept, strict=True)],
@@ -197,7 +197,7 @@ def _cost(run: RunFolder, beats: list[Heartbeat]) -> Figures:
 
 
 def _throughput(timelines: Iterable[list[tuple[float, int]]]) -> list[tuple[float, float]]:
-    """Seconds since the first engine was up, and the useful tokens per second of all tasks together."""
+    """Return pairs of the seconds since the first engine was up and all tasks' useful tokens per second."""
     lines = [np.array(timeline).T for timeline in timelines if len(timeline) > 1]
     if not lines:
         return []

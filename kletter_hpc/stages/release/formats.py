@@ -36,7 +36,7 @@ class JsonlWriter:
 
 
 class ParquetWriter:
-    """Ids and metadata are text, since every file must have the same columns whatever its sources were."""
+    """A writer of Parquet. Ids and metadata are stored as text, so that all files have the same columns."""
 
     def __init__(self, stem: Path, clusters: list[str]) -> None:
         self.paths = [Path(f"{stem}.parquet")]

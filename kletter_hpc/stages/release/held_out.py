@@ -15,7 +15,7 @@ from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store import files
 
 Tallies = Callable[[], Iterator[Tally]]
-"""Begins a pass over all tallies."""
+"""A function that begins a new pass over the tallies of all shards."""
 
 
 def read_held_out(run: RunFolder) -> HeldOut:
@@ -31,6 +31,7 @@ def read_held_out(run: RunFolder) -> HeldOut:
 
 
 def remember_held_out(run: RunFolder, held_out: HeldOut) -> None:
+    """Store the hashes of the held-out documents in held-out/, so that later plans exclude them too."""
     name = fingerprint(sorted(held_out.sources), sorted(held_out.texts))
     files.create(run.path / "held-out" / f"{name}.json", held_out.encode())
 
@@ -65,4 +66,5 @@ def choose_validation(tallies: Tallies, wanted: int | None, earlier: HeldOut) ->
 
 
 def hashes(values: Iterable[int]) -> NDArray[np.uint64]:
+    """Return 64-bit hashes as an array."""
     return np.fromiter(values, np.uint64)

@@ -29,6 +29,7 @@ Mask = NDArray[np.bool_]
 
 
 def plan_split(run: RunFolder, attempt: Attempt) -> None:
+    """Choose the validation set and the documents of one split, and commit them as a plan."""
     assert run.config.select
     name, source_tokens, manifests = PLAN.label(run, attempt.task), Counter[str](), TALLY.all_results(run)
     for shard in manifests:
@@ -54,6 +55,7 @@ def plan_split(run: RunFolder, attempt: Attempt) -> None:
 
 
 def add_split(plan: Plan, tallies: Tallies, select: SelectConfig, name: str, config: SplitConfig) -> Split:
+    """Choose a split's documents by its score threshold and token budget, add it to the plan, and return it."""
     score = _score_at_share(tallies, plan, config.keep_share) if config.keep_share else config.min_score
     budget = None if name == VALIDATION else config.tokens or select.tokens
     plan.splits[name] = split = Split(min_score=score, budget=budget, clusters={}, files=0)
@@ -63,6 +65,7 @@ def add_split(plan: Plan, tallies: Tallies, select: SelectConfig, name: str, con
 
 
 def members(tally: Tally, plan: Plan, name: str) -> Mask:
+    """Return a mask of the tally's documents that are in the named split."""
     split = plan.splits[name]
     limits = np.array([2**64 - 1 if each.below is None else each.below for each in split.clusters.values()], np.uint64)
     sampled = (tally["key"] < limits[tally["cluster"]]) | np.isin(tally["key"], hashes(split.also))
@@ -72,12 +75,15 @@ def members(tally: Tally, plan: Plan, name: str) -> Mask:
 def _passes(tally: Tally, plan: Plan, name: str, min_score: float | None) -> Mask:
     if name == VALIDATION:
         return np.isin(tally["key"], hashes(plan.validation_keys))
-    free = ~np.isin(tally["source"], hashes(plan.validation_sources))
-    return free if min_score is None else free & (tally["score"] >= min_score)
+    not_held_out = ~np.isin(tally["source"], hashes(plan.validation_sources))
+    return not_held_out if min_score is None else not_held_out & (tally["score"] >= min_score)
 
 
 def _score_at_share(tallies: Tallies, plan: Plan, share: float) -> float | None:
-    """Scores have six decimals, which bounds the table."""
+    """Return the score threshold that keeps this share of the tokens.
+
+    Scores have six decimals, which bounds the size of the table of distinct scores.
+    """
     scores, tokens = np.zeros(0), np.zeros(0)
     for tally in (tally[_passes(tally, plan, "", None)] for tally in tallies()):
         scores, places = np.unique(np.concatenate([scores, tally["score"]]), return_inverse=True)
@@ -86,7 +92,7 @@ def _score_at_share(tallies: Tallies, plan: Plan, share: float) -> float | None:
 
 
 def _fill(split: Split, passing: Tallies, source_tokens: dict[str, int]) -> None:
-    """Each cluster gives its documents in the order of their keys until its share of the budget is met."""
+    """Fill the split by taking each cluster's documents in key order until its share of the budget is met."""
     names = list(source_tokens)
     bits = max(1, min(_MOST_BIN_BITS, _TABLE_BITS - len(names).bit_length()))
     spare = min(_MOST_SPARE_DOCUMENTS, _ALL_SPARE_DOCUMENTS // max(len(names), 1) + 1)
@@ -113,20 +119,21 @@ def _fill(split: Split, passing: Tallies, source_tokens: dict[str, int]) -> None
     candidates = np.sort(np.concatenate([np.zeros(0, _CANDIDATE), *slim]), order=["cluster", "key"])
     starts = np.searchsorted(candidates["cluster"], np.arange(len(names) + 1))
     unused = 0.0
-    for i in np.argsort(quotas, kind="stable"):  # what a small cluster cannot fill goes to a larger one
+    for i in np.argsort(quotas, kind="stable"):  # The room that a small cluster leaves goes to a larger one.
         share = split.clusters[names[i]]
         if first[i] == 1 << bits:
             share.short_by = round(quotas[i] - share.tokens)
             continue
         share.documents, share.tokens = int(documents[i, : first[i]].sum()), int(tokens[i, : first[i]].sum())
         room = quotas[i] + unused - share.tokens
-        own = candidates[starts[i] : starts[i + 1]]
-        for key, size in zip(own["key"].tolist(), own["tokens"].tolist(), strict=True):
+        cluster_candidates = candidates[starts[i] : starts[i + 1]]
+        for key, size in zip(cluster_candidates["key"].tolist(), cluster_candidates["tokens"].tolist(), strict=True):
             if size > room + 1e-6:
                 share.below = key if share.below is None else share.below
                 continue
             room, share.documents, share.tokens = room - size, share.documents + 1, share.tokens + size
-            split.also += [key] * (share.below is not None)
+            if share.below is not None:
+                split.also.append(key)
         if share.below is None:
-            share.below = int(own["key"][-1]) + 1
+            share.below = int(cluster_candidates["key"][-1]) + 1
         unused = room

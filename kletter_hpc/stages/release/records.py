@@ -14,20 +14,24 @@ _TOLERANCE = 0.01
 
 
 class ClusterShare(BaseModel):
+    """The part of a split that comes from one cluster."""
+
     documents: int
     tokens: int
     short_by: int = 0
-    """Tokens of its share of the budget that did not pass the filter."""
+    """The tokens by which the cluster misses its share of the budget, because too few documents pass the filter."""
     below: int | None = None
-    """Its documents whose key is below this are in; None is all that pass."""
+    """The limit below which a document's key puts it in the split. None admits every document that passes."""
 
 
 class Split(BaseModel):
+    """The rule that selects a split's documents, with the number of files that they fill."""
+
     min_score: float | None = None
     budget: int | None = None
     clusters: dict[str, ClusterShare]
     also: list[int] = []
-    """Keys of further documents, which fill what is left of the budget."""
+    """The keys of further documents, which fill what is left of the budget."""
     files: int
 
     @property
@@ -45,7 +49,7 @@ class Split(BaseModel):
 
     @property
     def shortfall(self) -> str | None:
-        """Return what the split lacks. That includes a cluster so small that the budget is met without it."""
+        """Describe what the split lacks, or return None. A short cluster is named even if the budget is met."""
         short = sorted(
             ((share.short_by, name) for name, share in self.clusters.items() if share.short_by), reverse=True
         )
@@ -58,14 +62,14 @@ class Split(BaseModel):
 
 
 class Plan(Manifest):
-    """What one plan task decides. Each finds the same validation set, and plans one split."""
+    """The result of one plan task. Every task finds the same validation set, and plans one split."""
 
     source_tokens: dict[str, int]
     """The tokens of each cluster, in the order in which tallies number the clusters."""
     validation_keys: list[int]
-    """The validation set has one document for each text, so that no boilerplate page outweighs the rest."""
+    """The keys of the validation documents. Each text is there once, so that no boilerplate outweighs the rest."""
     validation_sources: list[int]
-    """No split holds a translation of a source with one of these hashes."""
+    """The hashes of the held-out sources. No training split holds a translation of one of them."""
     splits: dict[str, Split]
 
 
@@ -88,6 +92,8 @@ class HeldOut(Record):
 
 
 class SplitFile(Manifest):
+    """The manifest of a select task, which writes one file of a split in every format."""
+
     documents: int | None = None
 
 
@@ -102,7 +108,7 @@ class SplitRecord(Struct):
     token_count: int
     proxy_score: float | None
     source: str | UnsetType = UNSET
-    """Only the shuffled copy has this, if the sources are to be written too."""
+    """The source text. Only the shuffle stage's copy has it, and only if select.source is set."""
 
 
 class Topics(Manifest):
@@ -111,6 +117,7 @@ class Topics(Manifest):
 
 
 def split_configs(config: Config) -> dict[str, SplitConfig]:
+    """Return the splits that the config names, or else the default splits for its teacher."""
     assert config.select
     if config.select.splits:
         return config.select.splits

@@ -1,4 +1,4 @@
-"""Filling the templates of the report and the card. Documents and their metadata stay text in both."""
+"""Filling the templates of the report and the card. Documents and metadata are escaped, so they stay plain text."""
 
 import re
 from pathlib import Path

@@ -35,6 +35,7 @@ _LISTED_CLUSTERS = 50
 
 
 def report_task(run: RunFolder, attempt: Attempt) -> None:
+    """Do the report stage's only task: write the report and commit."""
     write_report(run)
     commit(attempt, Manifest(attempt=attempt.id))
 
@@ -42,7 +43,7 @@ def report_task(run: RunFolder, attempt: Attempt) -> None:
 def write_report(run: RunFolder) -> Path:
     """Write the report of whatever is finished, and the card if the splits are, and return the report's path."""
     config, (source, target) = run.config, run.settings.languages
-    pilot = [_cut(each) for each in read_pilot(run)]
+    pilot = [_shortened(each) for each in read_pilot(run)]
     figures = collect_figures(run, pilot)
     figures["findings"] = list(_findings(figures))
     values = {
@@ -74,7 +75,7 @@ def write_report(run: RunFolder) -> Path:
     return path
 
 
-def _cut(document: Sampled) -> Sampled:
+def _shortened(document: Sampled) -> Sampled:
     document.source, document.text = _excerpt(document.source), _excerpt(document.text)
     document.chunks, document.signals = [], []
     return document
@@ -85,7 +86,7 @@ def _excerpt(text: str) -> str:
 
 
 def _examples(run: RunFolder, figures: Figures, pilot: list[Sampled]) -> dict[str, list[tuple[str, str, str]]]:
-    """By heading: a caption, a source and a translation."""
+    """Return the report's examples by heading. Each is a caption, a source and a translation."""
 
     def shown(documents: list[Sampled]) -> list[tuple[str, str, str]]:
         return [
@@ -97,18 +98,18 @@ def _examples(run: RunFolder, figures: Figures, pilot: list[Sampled]) -> dict[st
     examples = {"Best of the pilot": shown(ranked[::-1][:_EXAMPLES]), "Worst of the pilot": shown(ranked[:_EXAMPLES])}
     if not pilot:
         lines = (line for manifest in read_shards(run).values() for line in manifest.lines(run, CANDIDATES))
-        examples["Translations"] = shown(list(map(_cut, decode(Sampled, islice(lines, _EXAMPLES)))))
+        examples["Translations"] = shown(list(map(_shortened, decode(Sampled, islice(lines, _EXAMPLES)))))
     examples["Rejected"] = []
     for reason in list(figures["events"]["rejected"])[:6]:
         for each in find_documents(run, None, reason, 2, 0):
             origin, source = each.record["origin"], (each.source or "")[slice(*each.record["failed_span"] or [None])]
             caption = f"{origin['file']}, row {origin['row']}: {reason}"
             examples["Rejected"].append((caption, _excerpt(source), _excerpt(each.text or each.record["detail"])))
-    return {heading: own for heading, own in examples.items() if own}
+    return {heading: entries for heading, entries in examples.items() if entries}
 
 
 def _findings(figures: Figures) -> Iterator[str]:
-    """What needs a look."""
+    """Yield a sentence for each result that the user should look into."""
     shards, documents, total = figures["shards"], figures["documents"], figures["usage"]["total"]
     if not shards["total"] or shards["finished"] < shards["total"]:
         yield f"Only {shards['finished']:,} of {shards['total']:,} shards are translated. All figures are of those."
@@ -120,7 +121,8 @@ def _findings(figures: Figures) -> Iterator[str]:
         yield f"{rows:.1%} of the rows were rejected, most as {reason}. They hold {tokens:.1%} of the source tokens."
     yield from figures["outliers"][:_EXAMPLES]
     if len(figures["outliers"]) > _EXAMPLES:
-        yield f"The rejects of {len(figures['outliers']) - _EXAMPLES:,} more stand out, which figures.json lists."
+        more = len(figures["outliers"]) - _EXAMPLES
+        yield f"{more:,} more shards or nodes have unusually many rejects. They are listed in figures.json."
     if figures["short_documents"] > 0.001 * documents["translated"]:
         yield f"{figures['short_documents']:,} translations are unusually short for their source."
     if figures["wasted_tokens"] > 0.03 * max(figures["tokens"], 1):
@@ -155,16 +157,16 @@ def _card_header(run: RunFolder, values: dict[str, Any]) -> dict[str, Any]:
         {
             "config_name": name + side,
             "data_files": [
-                {"split": part, "path": f"{kind}/{own}{side}/*.{suffix}"}
-                for part, own in (("train", name), ("validation", VALIDATION))
-                if own in splits
+                {"split": part, "path": f"{kind}/{folder}{side}/*.{suffix}"}
+                for part, folder in (("train", name), ("validation", VALIDATION))
+                if folder in splits
             ],
         }
         for name in values["f"]["splits"]
-        for side in ["", *[SOURCE_SUFFIX] * select.source]
+        for side in (["", SOURCE_SUFFIX] if select.source else [""])
         if name in splits - {VALIDATION} and kind in select.formats
     ]
-    languages = [values["target"].code, *[values["source"].code] * select.source]
+    languages = [values["target"].code, values["source"].code] if select.source else [values["target"].code]
     return {
         "pretty_name": values["title"],
         "language": languages,

@@ -11,15 +11,17 @@ from kletter_hpc.store.commit import Manifest
 
 CORE = "Core Avg"
 Curve = list[tuple[int, float]]
-"""Steps and their losses."""
+"""Pairs of a training step and the loss at that step."""
 
 
 class ArmResult(BaseModel):
+    """The results of one arm, which is one of the variants that an ablation trains and compares."""
+
     branch_from: str | None
     scores: dict[str, Estimate]
-    """By column, the mean over seeds, between 0 and 1."""
+    """The mean score over the seeds, between 0 and 1, for each column of the results table."""
     losses: dict[str, float]
-    """By validation set, which is named after the first arm with that corpus."""
+    """The loss on each validation set. A set is named after the first arm with its corpus."""
     by_seed: dict[int, dict[str, float]]
     training_loss: Curve
     validation_loss: Curve
@@ -27,14 +29,16 @@ class ArmResult(BaseModel):
 
 
 class Difference(BaseModel):
+    """The difference between two arms in one measure."""
+
     arm: str
     other: str
     measure: str
-    """A column, or `loss on <arm>`."""
+    """The name of a column of the results table, or `loss on <arm>`."""
     difference: Estimate
-    """The arm's less the other's."""
+    """The value of `arm` minus that of `other`."""
     verdict: Literal["better", "worse", "within noise", "one seed"]
-    """`one seed`: beyond the noise of the questions, but that of training is unknown."""
+    """The conclusion. `one seed` means beyond the noise of the questions, while that of training is unknown."""
 
 
 class Results(Manifest):

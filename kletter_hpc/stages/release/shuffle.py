@@ -24,16 +24,17 @@ from kletter_hpc.store.commit import Manifest, commit, seal
 
 _BUFFER_BYTES = 128 << 20
 ORDER_BYTES = 16
-"""Each dealt line begins with its place in the order, in hex."""
+"""The length of the sort key, in hex digits, with which each dealt line begins."""
 
 
 def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
+    """Deal a shard's selected documents out to the splits' files, and commit them grouped by file."""
     select, shard = run.config.select, SHUFFLE.label(run, attempt.task)
     PLAN.all_results(run)
     plan, tally = read_plan(run), read_tally(run, TALLY.result(run, shard))
     assert plan and select
-    firsts = {name: place for place, (name, number) in enumerate(output_files(run).values()) if number == 0}
-    masks = np.array([members(tally, plan, name) for name in firsts], bool).reshape(len(firsts), len(tally)).T
+    first_files = {name: place for place, (name, number) in enumerate(output_files(run).values()) if number == 0}
+    masks = np.array([members(tally, plan, name) for name in first_files], bool).reshape(len(first_files), len(tally)).T
     source_of = source_reader(run, shard) if select.source else None
     lines = zip(shard_stage(run).result(run, shard).lines(run, TRANSLATED), range(len(tally)), strict=True)
     decode_line = msgspec.json.Decoder(Translated).decode
@@ -48,8 +49,8 @@ def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
             source = source_of(record.origin) if source_of else msgspec.UNSET
             order = hash64("order", row["key"])
             dealt = b"%016x" % order + encode(SplitRecord(*copied, int(row["tokens"]), float(row["score"]), source))
-            for name in compress(firsts, masks[number]):
-                buffers[firsts[name] + (order * plan.splits[name].files >> 64)].append(dealt)
+            for name in compress(first_files, masks[number]):
+                buffers[first_files[name] + (order * plan.splits[name].files >> 64)].append(dealt)
             attempt.beat.units_done, size = number, size + len(dealt)
             attempt.check_stop()
             if size > _BUFFER_BYTES:
@@ -69,7 +70,7 @@ def _flush(buffers: dict[int, list[bytes]], output: BinaryIO, frames: list[tuple
 
 
 def collect(run: RunFolder, place: int) -> Iterator[bytes]:
-    """Yield the lines that the shards have dealt to one file."""
+    """Yield the lines that the shards have dealt to one file. `place` is its index in `output_files`."""
     for manifest in SHUFFLE.all_results(run).values():
         frames, path = np.load(str(manifest.file(run, "frames.npy")), mmap_mode="r"), manifest.file(run, "dealt.zst")
         first, end = np.searchsorted(frames[0], [place, place + 1])

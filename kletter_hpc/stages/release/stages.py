@@ -146,4 +146,5 @@ def splits_written(run: RunFolder) -> bool:
 
 
 def read_topics(run: RunFolder) -> dict[str, str]:
+    """Return the model-labelled name of each cluster, or nothing if the topics stage has not finished."""
     return topics.names if (topics := TOPICS.results(run).get(ONLY)) else {}

@@ -1,4 +1,8 @@
-"""One small record per document, on which selection works without the text."""
+"""The tally stage. A tally is an array with one small row for each translated document of a shard.
+
+A row holds the document's cluster, tokens, score, random key, and the hashes of its text and source. Splits are planned
+from the tallies alone, without reading any text.
+"""
 
 from collections.abc import Iterator
 from itertools import repeat
@@ -27,6 +31,7 @@ Tally = NDArray[Any]
 
 
 def clusters_of(run: RunFolder) -> list[str]:
+    """Return the corpus's clusters in the order in which tallies number them."""
     index = read_index(run.corpus)
     return sorted({stratum.cluster for stratum in index.strata})
 
@@ -46,10 +51,10 @@ def tally_shard(run: RunFolder, attempt: Attempt) -> None:
 
 
 def _rows(run: RunFolder, attempt: Attempt, shard: str, translated: ShardManifest) -> Iterator[tuple[float, ...]]:
-    select, trainer = run.config.select, run.settings.models["select.tokenizer"]
+    select, tokenizer = run.config.select, run.settings.models["select.tokenizer"]
     assert select
     numbers = {cluster: number for number, cluster in enumerate(clusters_of(run))}
-    counter = load_counter(trainer.path) if trainer.digest != run.settings.corpus_tokenizer.digest else None
+    counter = load_counter(tokenizer.path) if tokenizer.digest != run.settings.corpus_tokenizer.digest else None
     signals = translated.read_signals(run)
     scores = iter(read_scores(run, SCORE.result(run, shard)) if run.config.quality else repeat(np.nan))
     for records in batched(translated.read_translated(run), lambda record: len(record.text), 1 << 20):

@@ -28,9 +28,10 @@ _INSTRUCTION_TOKENS = 200
 def name_clusters(run: RunFolder, attempt: Attempt) -> None:
     best: dict[str, list[list[str]]] = defaultdict(list)
     for manifest in SCORE.all_results(run).values():
-        for cluster, own in orjson.loads(manifest.file(run, "best.json").read_bytes()).items():
-            best[cluster] = heapq.nlargest(BEST_PER_CLUSTER, best[cluster] + own)
-    names = asyncio.run(_ask_all(run, attempt, {cluster: [text for _, text in own] for cluster, own in best.items()}))
+        for cluster, shard_best in orjson.loads(manifest.file(run, "best.json").read_bytes()).items():
+            best[cluster] = heapq.nlargest(BEST_PER_CLUSTER, best[cluster] + shard_best)
+    excerpts = {cluster: [text for _, text in scored] for cluster, scored in best.items()}
+    names = asyncio.run(_ask_all(run, attempt, excerpts))
     if unnamed := sorted(best.keys() - names.keys()):
         log.warning("the model gave no usable name for the clusters %s", ", ".join(unnamed[:20]))
     commit(attempt, Topics(attempt=attempt.id, names=names))
@@ -76,7 +77,7 @@ async def _ask(engine: Engine, counter: Counter, texts: list[str], room: int) ->
         except RequestError as error:
             if not error.refused:
                 raise EngineError(str(error)) from None
-            room = min(room, tokens) // 2  # an endpoint does not tell its length
+            room = min(room, tokens) // 2  # An endpoint does not report its context length, so try half as much.
             continue
         if reply.finish == "stop" and (name := reply.text.strip().partition("\n")[0].strip(" .*#\"'")):
             return name[:80]

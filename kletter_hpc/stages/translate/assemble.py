@@ -18,6 +18,7 @@ _BATCH_CHARACTERS = 250_000
 def commit_shard(
     run: RunFolder, attempt: Attempt, reader: ShardReader, ledger: Ledger, counter: tokens.Counter
 ) -> None:
+    """Join each document's chunks from the ledger, write the shard's files, and commit them."""
     translate, model = run.config.translate, run.config.engine.model
     buckets = translate.bucket_names
     with ShardWriter(run, attempt, read_index(run)) as writer:
@@ -38,11 +39,12 @@ def commit_shard(
 
 
 def signals_of(entries: list[Entry]) -> list[int]:
+    """Return a document's signals, which are the sums of its chunks' signals."""
     return [sum(column) for column in zip(*(entry.signals for entry in entries), strict=True)]
 
 
 def joined(row: Row, entries: list[Entry]) -> tuple[str, list[tuple[int, int, int, int]]]:
-    """The translation, and where its chunks lie on both sides. What lies between them is copied from the source."""
+    """Return the translation and each chunk's span in both texts. Text between chunks is copied from the source."""
     pieces, chunks, position, length = [], [], 0, 0
     for entry in entries:
         pieces += [row.text[position : entry.start], entry.text]

@@ -26,6 +26,7 @@ def start_run_engine(run: RunFolder, attempt: Attempt) -> Engine:
 
 
 def share_caches(attempt: Attempt, local: Path) -> None:
+    """Copy the run's compiled kernels to this node or, if it has none, share this node's once the engine is up."""
     warm = attempt.run.path / "compile-cache" / local.name
     if not warm.exists():
         threading.Thread(target=_share_once_warm, args=(attempt, local, warm), daemon=True).start()
@@ -34,7 +35,7 @@ def share_caches(attempt: Attempt, local: Path) -> None:
 
 
 def _share_once_warm(attempt: Attempt, local: Path, warm: Path) -> None:
-    """Spare the next node the compilation, which can take longer than loading the weights."""
+    """Copy the cache to the run once the engine is up. Compiling can take longer than loading the weights."""
     while attempt.beat.ready is None:
         time.sleep(1)
     if local.exists() and not warm.exists():
@@ -42,7 +43,7 @@ def _share_once_warm(attempt: Attempt, local: Path, warm: Path) -> None:
 
 
 def _copy_whole(source: Path, target: Path) -> None:
-    with contextlib.suppress(OSError):  # it is only a cache, and another task may have been quicker
+    with contextlib.suppress(OSError):  # It is only a cache, and another task may have been quicker.
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as scratch:
             Path(shutil.copytree(source, Path(scratch) / "cache", symlinks=True)).rename(target)

@@ -3,7 +3,7 @@
 import math
 
 SCORE_BINS = 200
-"""Per unit of score."""
+"""The number of bins per unit of score."""
 _PER_DOUBLING = 4
 _RATIO_PER_DOUBLING = 16
 
@@ -17,6 +17,7 @@ def length_bin(tokens: int) -> int:
 
 
 def length_at(edge: float) -> float:
+    """Return the length in tokens at this position on the scale of `length_bin`."""
     return 2 ** (edge / _PER_DOUBLING)
 
 
@@ -25,4 +26,5 @@ def ratio_bin(output: int, source: int) -> int:
 
 
 def ratio_at(edge: float) -> float:
+    """Return the length ratio at this position on the scale of `ratio_bin`."""
     return 2 ** (edge / _RATIO_PER_DOUBLING)

@@ -1,4 +1,4 @@
-"""The settings that make a run this run. They are fixed by its first translated chunk."""
+"""A run's identity: the settings that decide its translations. They are fixed by its first translated chunk."""
 
 from typing import Any
 
@@ -10,8 +10,9 @@ from kletter_hpc.stages.translate.records import ShardManifest, Translated, deco
 from kletter_hpc.store import files
 from kletter_hpc.store.record import Record
 
-# Files count by their content, so that they may move. Checks may be eased when one holds up a run.
-_FREE = (
+# These settings may change during a run. Files are identified by their content, so they may move, and checks may be
+# eased when one holds up a run.
+_MAY_CHANGE = (
     "input.paths",
     "translate.max_attempts",
     "translate.probes",
@@ -23,6 +24,8 @@ _FREE = (
 
 
 class Identity(Record):
+    """The content of identity.json."""
+
     settings: dict[str, Any]
     slots: int
     """The concurrency that strands are cut for, kept so that changing it changes no prompt."""
@@ -37,7 +40,9 @@ def settings_of(settings: RunSettings) -> dict[str, Any]:
     fixed = {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
     fixed["translate.prompt"] = f"text {fingerprint(settings.prompt)}"
     fixed |= settings.further_identity | {key: f"files {model.digest}" for key, model in settings.models.items()}
-    return {key: value for key, value in fixed.items() if key not in _FREE} | {"the input files": settings.corpus_key}
+    return {key: value for key, value in fixed.items() if key not in _MAY_CHANGE} | {
+        "the input files": settings.corpus_key
+    }
 
 
 class CommittedShard(ShardManifest):
@@ -47,6 +52,7 @@ class CommittedShard(ShardManifest):
 
 
 def read(run: RunFolder) -> Identity | None:
+    """Return the identity in identity.json, or None if that file is missing or damaged."""
     return Identity.read_if_whole(run.path / "identity.json")
 
 
@@ -57,7 +63,7 @@ def recall(run: RunFolder) -> Identity | None:
     for path in run.path.glob("work/translate/*.json"):
         if (shard := CommittedShard.read_if_whole(path)) and shard.identity:
             return shard.identity
-    return _of(run.settings) if run.exists and _has_translations(run) else None
+    return _identity_of(run.settings) if run.exists and _has_translations(run) else None
 
 
 def restore(run: RunFolder) -> None:
@@ -69,7 +75,7 @@ def restore(run: RunFolder) -> None:
 def fix(run: RunFolder) -> Identity:
     """Bind all later translations to this run's settings. Call this before saving a translation."""
     if not (identity := read(run)):
-        files.create(run.path / "identity.json", _of(run.settings).encode())
+        files.create(run.path / "identity.json", _identity_of(run.settings).encode())
         identity = Identity.read(run.path / "identity.json")
     refuse_other(identity, run, run.settings)
     return identity
@@ -89,11 +95,12 @@ def refuse_changes(run: RunFolder, settings: RunSettings, *, adopt: bool = False
         if not adopt:
             raise KletterError(
                 f"{run.path} holds translations, but every record of their settings is gone. If this config made them, "
-                "`kletter verify CONFIG --repair` takes them in. Otherwise name another folder"
+                "`kletter verify CONFIG --repair` adopts them. Otherwise name another folder"
             )
 
 
 def refuse_other(identity: Identity, run: RunFolder, settings: RunSettings) -> None:
+    """Raise an error that lists the differences if these settings do not match the identity."""
     before, now = identity.settings, settings_of(settings)
     changed = [key for key in before | now if before.get(key) != now.get(key)]
     if len(changed) > 1 and "the input files" in changed:
@@ -106,7 +113,7 @@ def refuse_other(identity: Identity, run: RunFolder, settings: RunSettings) -> N
         )
 
 
-def _of(settings: RunSettings) -> Identity:
+def _identity_of(settings: RunSettings) -> Identity:
     return Identity(settings=settings_of(settings), slots=settings.config.engine.slots)
 
 

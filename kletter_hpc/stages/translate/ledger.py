@@ -1,4 +1,4 @@
-"""Which chunks of a shard are translated, from the journals of all its attempts."""
+"""The ledger: the record of which chunks of a shard are translated, built from the journals of all its attempts."""
 
 from array import array
 from collections import Counter
@@ -17,7 +17,7 @@ class Entry:
     """A journal record: a translated chunk or, with a reason, the rejection of its document."""
 
     position: int
-    """The document's place in its shard. Ids are not used, since they may repeat."""
+    """The document's position in its shard. Ids are not used, since they may repeat."""
     document_tokens: int
     plan: int
     """A checksum of how the document was cut, so that chunks of different cuts never mix."""
@@ -37,21 +37,21 @@ class Entry:
 
 
 @dataclass(slots=True)
-class _Open:
+class _UnfinishedDocument:
     plans: dict[int, dict[int, int]] = field(default_factory=dict)
     source_tokens: int = 0
     tokens: int = 0
 
 
 class Ledger:
-    """Keeps where each record is, some twenty bytes a document, and leaves the text on disk."""
+    """An index of a shard's journal records. It takes some twenty bytes a document, and leaves the text on disk."""
 
     def __init__(self, attempt: Attempt, rows: int) -> None:
         self.translated = self.source_tokens = self.tokens = self.rejected_tokens = 0
         self.rejected: Counter[str] = Counter()
         self._first = array("q", [_NOT_DONE]) * rows
         self._places = array("q")
-        self._open: dict[int, _Open] = {}
+        self._unfinished: dict[int, _UnfinishedDocument] = {}
         self._journals: list[BinaryIO] = []
         for path in earlier_journals(attempt.folder):
             self._journals.append(journal := path.open("rb", buffering=1 << 14))
@@ -72,12 +72,12 @@ class Ledger:
         return self._first[position] != _NOT_DONE
 
     def saved_texts(self, position: int, plan: int) -> dict[int, str]:
-        """The chunks of an unfinished document that earlier attempts translated."""
-        places = self._open[position].plans.get(plan, {}) if position in self._open else {}
+        """Return the chunks of an unfinished document that earlier attempts translated, by chunk number."""
+        places = self._unfinished[position].plans.get(plan, {}) if position in self._unfinished else {}
         return {index: self._read(place).text for index, place in places.items()}
 
     def entries(self, position: int) -> list[Entry]:
-        """A finished document's chunks in order, or its rejection."""
+        """Return a finished document's chunks in order, or its rejection."""
         assert self.is_done(position)
         first = self._first[position]
         entry = self._read(self._places[first])
@@ -89,11 +89,11 @@ class Ledger:
         return Entry(**read_at(self._journals[journal], offset))
 
     def _note(self, entry: Entry, offset: int) -> None:
-        """The first record of a chunk counts, and so does the first way in which a document ends."""
+        """Index a record. A second record of a chunk is ignored, and so is any record of a finished document."""
         if self.is_done(entry.position):
             return
         place = (len(self._journals) - 1 << _OFFSET_BITS) + offset
-        document = self._open.setdefault(entry.position, _Open())
+        document = self._unfinished.setdefault(entry.position, _UnfinishedDocument())
         chunks = document.plans.setdefault(entry.plan, {})
         if entry.reason:
             self.rejected[entry.reason] += 1
@@ -111,6 +111,6 @@ class Ledger:
                 self._finish(entry, [chunks[index] for index in range(entry.count)])
 
     def _finish(self, entry: Entry, places: list[int]) -> None:
-        self.source_tokens += entry.document_tokens - self._open.pop(entry.position).source_tokens
+        self.source_tokens += entry.document_tokens - self._unfinished.pop(entry.position).source_tokens
         self._first[entry.position] = len(self._places)
         self._places.extend(places)

@@ -1,4 +1,4 @@
-"""Judging the rejects of finished shards: whether there are too many to go on, and whose stand out."""
+"""Deciding whether finished shards have too many rejects to go on, and finding shards and nodes that stand out."""
 
 import math
 from collections import Counter, defaultdict
@@ -29,13 +29,13 @@ class Outlier(BaseModel):
 
     def __str__(self) -> str:
         nodes = ", ".join(self.nodes) or "an unknown node"
-        one = f"Shard {self.shards[0]}, translated on {nodes},"
-        subject = one if len(self.shards) == 1 else f"The node {nodes}, over {len(self.shards)} shards,"
+        single_shard = f"Shard {self.shards[0]}, translated on {nodes},"
+        subject = single_shard if len(self.shards) == 1 else f"The node {nodes}, over {len(self.shards)} shards,"
         return f"{subject} rejected {self.rejected_share:.1%} of its rows, where {self.usual_share:.1%} is usual."
 
 
 def exceeds_limit(run: RunFolder, shards: dict[str, ShardManifest], among: Iterable[Shard]) -> bool:
-    """Return whether the rejects of these shards are more than the run allows among those rows."""
+    """Return whether these shards' rejects exceed run.max_reject_share of the rows or the tokens in `among`."""
     limit, among = run.config.run.max_reject_share, list(among)
     rows = sum(sum(manifest.rejected.values()) for manifest in shards.values())
     tokens = sum(manifest.rejected_source_tokens for manifest in shards.values())
@@ -44,7 +44,7 @@ def exceeds_limit(run: RunFolder, shards: dict[str, ShardManifest], among: Itera
 
 
 def too_many_rejects(run: RunFolder, shards: dict[str, ShardManifest], finished: bool) -> str | None:
-    """Return why the run must stop. Unless it is `finished`, that takes more evidence than one bad shard."""
+    """Return why the run must stop, or None. Until it is `finished`, that takes more evidence than one bad shard."""
     if not shards:
         return None
     planned = read_index(run.corpus).shards

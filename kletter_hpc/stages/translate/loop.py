@@ -31,12 +31,12 @@ from kletter_hpc.text.signals import pair_signals
 _TICK_SECONDS = 0.25
 _BATCH_STRANDS = 128
 _BATCH_TOKENS = 100_000
-# A restart earns an engine that has gone bad another attempt only if it did this share of the shard first.
+# An engine that has gone bad earns the task another attempt only if it first did this share of the shard.
 _WORTH_A_RESTART = 0.1
 
 
 class ShardLoop:
-    """Each strand takes a slot and keeps it until it ends, so a chunk's successor never queues."""
+    """The loop that translates one shard. A strand keeps its slot to its end, so its next chunk never queues."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class ShardLoop:
         ledger: Ledger,
         counter: tokens.Counter,
     ) -> None:
-        """`rows` come in the order in which they are to start, and `sample` returns so many random ones."""
+        """Set up the loop. `rows` come in the order in which to start them, and `sample(n)` returns n random rows."""
         self._run, self._attempt, self._shard, self._rows, self._sample = run, attempt, shard, rows, sample
         self._ledger, self._counter, self._config = ledger, counter, run.config
         self._budgets = self._config.translate.budgets()
@@ -66,6 +66,7 @@ class ShardLoop:
         return ended == self._shard.rows
 
     async def run(self, translator: Translator, witnesses: Witnesses) -> None:
+        """Translate the shard's remaining chunks, and save the progress however the loop ends."""
         self._translator, self._witnesses = translator, witnesses
         self._review = Review(translator, witnesses, self._slots, self._sampled_jobs, self._config.run.max_reject_share)
         tasks = [asyncio.create_task(work) for work in (self._work(), self._supervise(), self._review.run())]
@@ -112,7 +113,7 @@ class ShardLoop:
             self._crashes.send_next_alone()
 
     async def _feed(self) -> None:
-        batches = batched(self._pending(), _size, _BATCH_TOKENS)
+        batches = batched(self._pending(), _batch_weight, _BATCH_TOKENS)
         while batch := await asyncio.to_thread(next, batches, None):
             for strand in batch:
                 await self._ready.put(strand)
@@ -171,7 +172,7 @@ class ShardLoop:
                 await review(job)
                 self._engine_has_worked = bool(self._witnesses) or self._shard.rows <= FEW_DOCUMENTS
         self._in_flight[key] = time.monotonic(), document, job
-        # That a redo fails where its parent failed says nothing against the engine.
+        # A redo's documents have failed before, so their failing again is no reason to review the engine.
         verdict = (
             await self._translator.translate(job, None if document.row.detail else review) if job.text else Verdict("")
         )
@@ -217,7 +218,7 @@ class ShardLoop:
         )
 
     def _note_crash(self, error: EngineError) -> bool:
-        """Write down what the engine died on, and return whether that has singled out one chunk."""
+        """Record the chunks that were in flight when the engine died, and return whether that singles one out."""
         self._crashes.record(list(self._in_flight))
         if len(self._in_flight) != 1 or not self._engine_has_worked or self._ledger.rejected[KILLER] >= MOST_KILLERS:
             return False
@@ -267,6 +268,6 @@ class ShardLoop:
         self._attempt.beat.unsaved_seconds = sum(now - sent for sent, _, _ in self._in_flight.values()) / slots
 
 
-def _size(strand: Strand) -> int:
-    """So that a batch is neither many strands nor much text."""
+def _batch_weight(strand: Strand) -> int:
+    """Return a strand's weight in a batch: its tokens plus a constant, which limits both text and strands."""
     return _BATCH_TOKENS // _BATCH_STRANDS + sum(strand.document.chunks[index].tokens for index in strand.indices)

@@ -31,6 +31,8 @@ from kletter_hpc.store.commit import commit, seal
 
 
 class ShardWriter(ExitStack):
+    """A writer of a shard's translations, rejects, signals, pilot candidates and statistics."""
+
     def __init__(self, run: RunFolder, attempt: Attempt, index: Index, kept: dict[str, Path] | None = None) -> None:
         """Open the shard's files. Those that are `kept` exist already, and are linked instead of written."""
         super().__init__()
@@ -59,12 +61,13 @@ class ShardWriter(ExitStack):
         self._files[SIGNALS].write(encode(Signals(row.cluster, signals, hash64(row.text.strip()))))
         draw, rate = sample.draw(row.file, row.row), self._rates[row.cluster, record.bucket]
         if draw < rate and not record.passed_through:
-            place = row.file, row.row, row.cluster, record.bucket
+            origin_and_stratum = row.file, row.row, row.cluster, record.bucket
             self._files[CANDIDATES].write(
-                encode(Sampled(draw, rate, *place, row.text, record.text, record.chunks, signals))
+                encode(Sampled(draw, rate, *origin_and_stratum, row.text, record.text, record.chunks, signals))
             )
 
     def commit(self, splitters: Iterable[str], default_model: str = "") -> None:
+        """Close the files and commit the shard. If the run now has too many rejects, mark the stage as halted."""
         self.close()
         run, attempt, statistics = self._run, self._attempt, self.statistics
         counted, stage = statistics.record(), shard_stage(run)
@@ -93,7 +96,8 @@ class ShardWriter(ExitStack):
             identity=identity.fix(run),
         )
         commit(attempt, manifest)
-        # Only a bad shard reads the others' manifests. Nobody else would look before the whole array has ended.
+        # The limit is checked here because nothing else checks it before the job array ends. Only a shard with too many
+        # rejects of its own pays for reading the other manifests.
         if attempt.stage == stage.name and exceeds_limit(run, {attempt.task: manifest}, [self._shard]):
             stage.load_manifests(run, run.committed(stage.name))
             if problem := stage.problem(run, False):
@@ -101,4 +105,5 @@ class ShardWriter(ExitStack):
 
 
 def published_name(name: str, shard: str) -> str:
+    """Return the final path of a shard's translations or rejects, relative to the run's folder."""
     return f"{name.removesuffix('.zst')}/{shard}.jsonl.zst"

@@ -1,4 +1,4 @@
-"""Telling a bad document from a broken engine, by translating a sentence that is known to be easy."""
+"""Telling a bad document from a broken engine with a probe, which is a request to translate an easy sentence."""
 
 import asyncio
 import time
@@ -9,6 +9,8 @@ from kletter_hpc.engines.base import EngineError, RequestError
 
 
 class Probe:
+    """A sender of probes, which waits up to `patience` seconds for an engine that is down."""
+
     def __init__(
         self, translate: Callable[[str], Awaitable[Verdict]], sentences: Sequence[str], patience: float
     ) -> None:
@@ -18,7 +20,7 @@ class Probe:
         self._failure: str | None = None
 
     async def confirm(self) -> None:
-        """Return once a probe that began after this call has come back right. Callers share probes."""
+        """Wait until a probe that began after this call passes, or raise EngineError. Callers share probes."""
         asked = time.monotonic()
         async with self._turn:
             if self._passed < asked and not self._failure:
@@ -29,6 +31,7 @@ class Probe:
                 raise EngineError(self._failure)
 
     def outage_since(self, moment: float) -> bool:
+        """Return whether a probe has found the engine down since this moment."""
         return self._last_outage >= moment
 
     async def _run(self) -> str | None:
@@ -42,7 +45,7 @@ class Probe:
         )
 
     async def patiently(self, sentence: str) -> Verdict:
-        """Translate it, waiting for an engine that is down for a while."""
+        """Translate a sentence, and keep retrying for a while if the engine is down."""
         deadline = time.monotonic() + self._patience
         while True:
             try:
@@ -50,6 +53,6 @@ class Probe:
             except RequestError as error:
                 self._last_outage = time.monotonic()
                 if error.refused or time.monotonic() >= deadline:
-                    self._failure = f"even a plain test sentence fails: {error}. Mend that, and run again"
+                    self._failure = f"even a plain test sentence fails: {error}. Fix the engine, and run again"
                     raise EngineError(self._failure) from None
                 await asyncio.sleep(min(1, self._patience))

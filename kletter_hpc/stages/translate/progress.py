@@ -17,7 +17,7 @@ class Documents(BaseModel):
     translated: int = 0
     rejected: int = 0
     committed: int = 0
-    """How many of those two are in finished shards, and so in translated/ and rejected/."""
+    """The translated and rejected documents that are in finished shards, and so in translated/ and rejected/."""
 
 
 class Tokens(BaseModel):
@@ -34,7 +34,7 @@ class Tokens(BaseModel):
 class Counts(BaseModel):
     documents: Documents = Documents()
     redone: Documents | None = None
-    """The documents that a redo translates again. Its tokens, retries and warnings are of these too."""
+    """The documents that a redo translates again. In a redo, tokens, retries and warnings count only these."""
     models: dict[str, int] = Field(default={})
     """The documents of a redo's finished shards, by the model that made them."""
     tokens: Tokens = Tokens()

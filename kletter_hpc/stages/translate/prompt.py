@@ -23,7 +23,7 @@ class _PromptMessage(Table):
 
     @field_validator("content")
     @classmethod
-    def _as_meant(cls, content: str) -> str:
+    def _refuse_common_mistakes(cls, content: str) -> str:
         if single := re.search(rf"(?<!\{{)\{{ *({'|'.join(_VARIABLES)}) *\}}", content):
             raise ValueError(f"{single[0]} would be sent as it stands; write {{{{ {single[1]} }}}}")
         if re.search(r"[\f\x08]", content):
@@ -36,20 +36,22 @@ class _PromptFile(Table):
 
 
 class Context(NamedTuple):
-    """The end of what precedes a chunk. At the start of a strand it has no translation yet."""
+    """The end of the text before a chunk. At the start of a strand, only its source is known."""
 
     translation: str = ""
     source: str = ""
 
 
 def read_prompt(config: Config) -> str:
+    """Return the text of the bundled prompt or the prompt file that translate.prompt names."""
     name = config.translate.prompt
     bundled = {path.stem: path for path in (TEMPLATES / "prompts").glob("*.toml")}
     try:
         return bundled.get(name, config.path(name)).read_text("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise KletterError(
-            f"translate.prompt: '{name}' is none of {sorted(bundled)} and no text file ({error})"
+            f"translate.prompt: '{name}' is neither a bundled prompt ({', '.join(sorted(bundled))}) "
+            f"nor a readable text file ({error})"
         ) from None
 
 
@@ -61,7 +63,9 @@ class Prompt:
         try:
             messages = _PromptFile.model_validate(tomllib.loads(content)).messages
             self._templates = [(each.role.lower(), jinja.from_string(each.content)) for each in messages]
-            lasts = [self.render(marker, context)[-1] for context in (Context(), Context("a"), Context("", "a"))]
+            last_messages = [
+                self.render(marker, context)[-1] for context in (Context(), Context("a"), Context("", "a"))
+            ]
         except tomllib.TOMLDecodeError as error:
             raise KletterError(f"translate.prompt: its file is not TOML ({error})") from None
         except ValidationError as error:
@@ -70,19 +74,19 @@ class Prompt:
             ) from None
         except (TemplateError, IndexError) as error:
             raise KletterError(f"translate.prompt: {error}; the variables are {', '.join(_VARIABLES)}") from None
-        if any(last.role != "user" or not last.content.endswith(marker) for last in lasts):
+        if any(last.role != "user" or not last.content.endswith(marker) for last in last_messages):
             raise KletterError("translate.prompt: the last message must be the user's, and end with {{ text }}")
 
     @property
     def instruction(self) -> str:
-        """The wording around a document. Earlier turns may be examples, which a translation may resemble."""
+        """Return the prompt's own wording, without its example turns, which a good translation may resemble."""
         contexts = (Context(), Context("-"), Context("", "-"))
         prompts = [self.render("", context) for context in contexts]
         examples = {message for message in prompts[0][:-1] if message.role != "system"}
         return "\n".join(message.content for prompt in prompts for message in prompt if message not in examples)
 
     def render(self, text: str, context: Context) -> list[Message]:
-        """A message that comes out empty is left out."""
+        """Return the messages for a chunk. A message that comes out empty is left out."""
         values = {
             "text": text,
             "previous_translation": context.translation,

@@ -21,6 +21,8 @@ Chunks = list[tuple[int, int, int, int]]
 
 
 class Origin(Struct, frozen=True):
+    """The input file and the row in it that a document came from."""
+
     file: str
     row: int
 
@@ -51,7 +53,7 @@ class Rejected(Struct):
     source: str
     last_attempt: str | None
     failed_span: tuple[int, int] | None
-    """The chunk that failed. A row that could not be read has none."""
+    """The start and end in `source` of the chunk that failed, or None if the row could not be read."""
     metadata: Raw
     cluster_id: Raw
     bucket: str | None
@@ -67,7 +69,7 @@ class Identified(Struct):
 
 
 class Signals(Struct, array_like=True):
-    """What later stages need of a translation's source, so that they never read it."""
+    """The facts about a translation and its source that later stages need, so that they never read the source."""
 
     cluster: str
     counts: list[int]
@@ -75,11 +77,11 @@ class Signals(Struct, array_like=True):
 
 
 class Sampled(Struct):
-    """A document that translate set aside for a pilot and, with a score, one of the pilot."""
+    """A document that was set aside as a candidate for the pilot. Once it is in the pilot, it has a score."""
 
     draw: float
     rate: float
-    """Its chance of being here. Its weight in figures for the corpus is the inverse."""
+    """The probability that this document was sampled. Its weight in figures for the corpus is the inverse."""
     file: str
     row: int
     cluster: str
@@ -140,18 +142,18 @@ class ShardManifest(Manifest):
 
 
 class ShardStatistics(Record):
-    """Beside a shard's manifest, which `status` reads a thousand of. Histograms are of translated documents."""
+    """A shard's detailed counts, kept out of its manifest so that `status` stays fast. Histograms omit rejects."""
 
     strata: list[Stratum]
     source_tokens: dict[str, int]
-    """By cluster, rejected documents included."""
+    """The source tokens by cluster, rejected documents included."""
     events: dict[str, dict[str, dict[str, int]]]
-    """Of rejected, retries and warnings: counts by name and cluster."""
+    """The counts of `rejected`, `retries` and `warnings`, each by reason and then by cluster."""
     source_lengths: dict[int, int]
     lengths: dict[str, dict[int, int]]
-    """Of the translations, by their sources' bucket."""
+    """Histograms of the translations' lengths in tokens, by the length bucket of their source."""
     ratios: dict[int, int]
-    """Of the translation's characters to the source's."""
+    """A histogram of the ratio of a translation's characters to its source's."""
 
 
 def decode(record_type: type[T], lines: Iterable[bytes]) -> Iterator[T]:
@@ -169,6 +171,7 @@ def as_text(value: Raw | str) -> str:
 
 
 def rejection(row: Row, bucket: str | None, reason: str, detail: str | None) -> Rejected:
+    """Return the record that rejects this row."""
     return Rejected(
         id=Raw(row.id),
         reason=reason,

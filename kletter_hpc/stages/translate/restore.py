@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 def restore_shard(run: RunFolder, attempt: Attempt, sources: RunFolder) -> bool:
     """Commit the shard from the translations that it has, and return False if it has none."""
     before = ShardManifest.read_if_whole(reopened_manifest(run, attempt.stage, attempt.task))
-    kept = _as_committed(run, before) if before else _without_manifest(run, attempt)
+    kept = _intact_by_manifest(run, before) if before else _intact_without_manifest(run, attempt)
     if not before and TRANSLATED not in kept:
         return False
     index = read_index(sources)
@@ -55,7 +55,7 @@ def restore_shard(run: RunFolder, attempt: Attempt, sources: RunFolder) -> bool:
     return True
 
 
-def _as_committed(run: RunFolder, manifest: ShardManifest) -> dict[str, Path]:
+def _intact_by_manifest(run: RunFolder, manifest: ShardManifest) -> dict[str, Path]:
     stored = {name: file for name in (TRANSLATED, REJECTED) if (file := manifest.stored(name))}
     kept = {name: path for name, file in stored.items() for path in whole_names(run, file, by_checksum=True)}
     if TRANSLATED in stored and TRANSLATED not in kept:
@@ -66,8 +66,8 @@ def _as_committed(run: RunFolder, manifest: ShardManifest) -> dict[str, Path]:
     return kept
 
 
-def _without_manifest(run: RunFolder, attempt: Attempt) -> dict[str, Path]:
-    """Return the shard's files that are whole by their own zstd checksums, and set the others aside."""
+def _intact_without_manifest(run: RunFolder, attempt: Attempt) -> dict[str, Path]:
+    """Return the shard's files that pass their own zstd checksums, and move the others to damaged/."""
     published = {name: run.path / published_name(name, attempt.task) for name in (TRANSLATED, REJECTED)}
     found = {name: path for name, path in published.items() if attempt.stage == shard_stage(run).name and path.exists()}
     for folder in once_committed(attempt.folder.parent):
@@ -100,7 +100,7 @@ def _lost(path: Path) -> PermanentError:
 
 
 def _pairs(run: RunFolder, rows: Iterator[Row], kept: dict[str, Path]) -> Iterator[tuple[Row, Translated | Rejected]]:
-    """Yield each row with its record. If the rejects are lost, each row without a translation gets a new one."""
+    """Yield each row with its record. If the rejects are lost, each untranslated row gets a new rejection."""
     translations = decode(Translated, read_lines(kept[TRANSLATED]) if TRANSLATED in kept else ())
     rejects = decode(Rejected, read_lines(kept[REJECTED]) if REJECTED in kept else ())
     translated, rejected = next(translations, None), next(rejects, None)

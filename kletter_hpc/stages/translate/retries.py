@@ -1,26 +1,29 @@
-"""What to change after a failed try."""
+"""Choosing what to change when a chunk is retried after a failed try."""
 
 from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class RetrySettings:
+    """The ways in which a try differs from the first try at a chunk."""
+
     cap_factor: int = 1
+    """The factor by which the limit on output tokens is raised."""
     warm: bool = False
-    """Sample at the retry temperature."""
+    """Whether to sample at the retry temperature."""
     context: bool = True
     masked: bool = False
-    """Show the model placeholders for inline code, URLs and maths."""
+    """Whether the model sees placeholders in place of inline code, URLs and maths."""
     pieces: int = 1
-    """Translate the chunk in about this many smaller ones."""
+    """The approximate number of smaller pieces in which the chunk is translated."""
 
 
 def next_retry(retry: RetrySettings, fault: str, repeated: bool) -> RetrySettings:
-    """The mildest change that suits the fault; a stronger one if it is `repeated`."""
+    """Return the settings with the mildest change that suits the fault, or a stronger one if it is `repeated`."""
     smaller = replace(retry, pieces=retry.pieces * 3)
     match fault:
         case "request_failed" | "aborted" if not repeated:
-            return retry  # most likely nothing to do with the text, whose translation should not depend on it
+            return retry  # The text is probably not the cause, so its translation should not change.
         case "request_refused" | "request_failed" | "aborted":
             return replace(smaller, cap_factor=1)
         case "cut_off" if not repeated:

@@ -31,7 +31,7 @@ class Slots:
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Count as work that goes on, without taking a slot."""
+        """Count the block as ongoing work, so that `on_idle` is not called, without taking a slot."""
         self._busy += 1
         yield
         self._leave()

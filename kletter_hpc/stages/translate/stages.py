@@ -25,7 +25,7 @@ def published_shards(run: RunFolder) -> set[str]:
 
 
 def once_committed(task_folder: Path) -> list[Path]:
-    """Return the attempts whose journal was removed after a commit, and that still have their translations."""
+    """Return the folders of attempts that were once committed: they have their translations and no journal."""
     attempts = {task_folder / name: files.names(task_folder / name) for name in files.names(task_folder)}
     return [
         path
@@ -51,7 +51,7 @@ def missing_sources(run: RunFolder, shard: str) -> str | None:
         try:
             PREPARE.result(run, task).file(run, "parts.zst")
         except KletterError:
-            return "that takes its prepared rows, which cannot be rebuilt either"
+            return "that needs its prepared rows, which cannot be rebuilt either"
     return None
 
 

@@ -13,6 +13,8 @@ from kletter_hpc.stages.translate.records import Rejected, ShardManifest, ShardS
 
 
 class Statistics:
+    """The counts and histograms that are collected while a shard is written."""
+
     def __init__(self) -> None:
         self.wasted_tokens = self.rejected_source_tokens = 0
         self.strata = Strata()
@@ -53,6 +55,7 @@ class Statistics:
         self._ratios[ratio_bin(len(record.text), len(row.text))] += 1
 
     def totals(self, kind: str) -> dict[str, int]:
+        """Return the counts of `rejected`, `retries` or `warnings` by reason, summed over the clusters."""
         return {name: clusters.total() for name, clusters in self._events[kind].items()}
 
     def record(self) -> ShardStatistics:

@@ -1,4 +1,9 @@
-"""Cutting a shard's documents into chunks, and their chains of chunks into strands."""
+"""Cutting documents into chunks, and grouping the chunks into strands.
+
+A chunk is the text of one request. A strand is a run of consecutive chunks of one document, translated in order so that
+each gets the translation before it as context. A very long document is cut into several strands, which are translated
+in parallel so that it does not hold up its shard.
+"""
 
 import math
 import zlib
@@ -13,19 +18,22 @@ from kletter_hpc.text import protect, split
 from kletter_hpc.text.chunks import Chunk, pack
 from kletter_hpc.text.tokens import Counter
 
-# A chain that starts first and is this share of one slot's work ends well before its shard does.
+# A strand that starts first and is this share of one slot's work ends well before its shard does.
 _SHARE_OF_A_SLOT = 0.8
 _SMALL_SHARD_STRAND = 16_384
 
 
 @dataclass(slots=True)
 class Document:
+    """A row that has been cut into chunks."""
+
     row: Row
     budget: Budget
     chunks: list[Chunk]
     plan: int
+    """A checksum of where the row was cut."""
     saved: dict[int, str]
-    """Translations of chunks, from earlier attempts."""
+    """The translations that earlier attempts saved, by chunk number."""
 
 
 @dataclass(slots=True)
@@ -37,7 +45,7 @@ class Strand:
 
 
 def longest_strand(config: TranslateConfig, shard: Shard, slots: int) -> float:
-    """In source tokens. It depends on nothing that changes while a run goes on."""
+    """Return a strand's length limit in source tokens. It depends on nothing that changes during a run."""
     if not config.strands:
         return math.inf
     limit = _SHARE_OF_A_SLOT * shard.tokens / slots
@@ -46,7 +54,7 @@ def longest_strand(config: TranslateConfig, shard: Shard, slots: int) -> float:
 
 
 def cut_document(row: Row, budget: Budget, counter: Counter, protected: bool) -> Document:
-    """Whatever is in no chunk is copied. A document without prose has one empty chunk."""
+    """Cut a row into chunks. Text outside them is copied as it is, and a row without prose has one empty chunk."""
     text, whole = row.text, split.trim(row.text, 0, len(row.text))
     assert whole, "prepare rejects blank texts"
     spans = protect.prose_spans(text) if protected else [whole]
@@ -61,11 +69,13 @@ def cut_document(row: Row, budget: Budget, counter: Counter, protected: bool) ->
 
 
 def strands(document: Document, limit: float) -> Iterator[Strand]:
+    """Divide a document's chunks into even strands of at most about `limit` source tokens."""
     total = sum(chunk.tokens for chunk in document.chunks)
     count = math.ceil(total / max(limit, 2 * document.budget.chunk_tokens))
     numbers, before = [], 0
     for chunk in document.chunks:
-        numbers.append((2 * before + chunk.tokens) * count // (2 * total + 1))  # where the chunk's middle lies
+        # A chunk belongs to the strand in which its middle lies.
+        numbers.append((2 * before + chunk.tokens) * count // (2 * total + 1))
         before += chunk.tokens
     for _, indices in groupby(range(len(numbers)), numbers.__getitem__):
         yield Strand(document, list(indices))

@@ -11,6 +11,7 @@ _CHAT_FRAME_TOKENS = 64
 
 
 def validate(settings: RunSettings) -> None:
+    """Raise an error if the languages, the prompt, the token budgets and the model's length do not fit together."""
     config, translate = settings.config, settings.config.translate
     source, target = settings.languages
     if source.name == target.name:
@@ -18,7 +19,7 @@ def validate(settings: RunSettings) -> None:
     if not (translate.probes or source.probes):
         raise KletterError(
             f"translate.probes: give one or more easy sentences in {source.name}, "
-            "by which a broken engine is told from a bad document"
+            "which are used to tell a broken engine from a bad document"
         )
     prompt = Prompt(settings.prompt, source.name, target.name)
     budgets = dict(zip(translate.bucket_names, translate.budgets(), strict=True))
