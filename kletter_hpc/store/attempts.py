@@ -117,7 +117,7 @@ class Attempt:
     @property
     def stage_halted(self) -> bool:
         """Return whether the stage's results so far have stopped the run."""
-        return self.run.stage_file(self.stage, "halted").exists()
+        return not self.restoring and self.run.stage_file(self.stage, "halted").exists()
 
     @property
     def task_committed(self) -> bool:

@@ -39,7 +39,7 @@ def upgrade(record_type: str, fields: Json, path: Path) -> Json:
 
 def _upgrade_shard(manifest: Json, folder: Path) -> Json:
     if not manifest.get("models"):  # The records of 0.1.0 do not name their model.
-        model = _read(folder / "run.json")["config"]["engine"]["model"]
+        model = _read(folder / "run.json").get("config", {}).get("engine", {}).get("model", "")
         manifest |= {"models": {model: manifest["translated"]}, "default_model": model}
     manifest.setdefault("splitters", ["blingfire"])
     rejects = (file for file in manifest["files"] if file["path"].endswith("/rejected.zst"))
@@ -56,7 +56,7 @@ class TaskNames:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._path = folder, folder / "task-names.json"
-        self._kept: dict[str, str] = _read(self._path) if self._path.exists() else {}
+        self._kept: dict[str, str] = _read(self._path)
         self._namers = _namers(folder) if is_outdated(folder) else {}
 
     def name(self, stage: str, label: str, derived: str) -> str:
@@ -64,17 +64,13 @@ class TaskNames:
             self._kept[f"{stage}/{derived}"] = earlier
         return self._kept.get(f"{stage}/{derived}", derived)
 
-    def finish_upgrade(self) -> None:
-        """Store the names, and the validation set, which format 1 kept only in its current plan."""
+    def save(self) -> None:
         files.replace(self._path, to_json(self._kept))
-        for task in files.names(self._folder / "work" / "plan", ".json"):
-            sources = _read(self._folder / "work" / "plan" / f"{task}.json")["validation_sources"]
-            files.replace(self._folder / "held-out" / f"{task}.json", to_json({"sources": sources, "texts": []}))
 
 
 def is_outdated(folder: Path) -> bool:
     """Return whether the folder's run.json has an earlier format."""
-    return (folder / "run.json").exists() and _read(folder / "run.json")["format"] < FORMAT
+    return _read(folder / "run.json").get("format", FORMAT) < FORMAT
 
 
 def _namers(folder: Path) -> dict[str, Namer]:
@@ -215,8 +211,13 @@ def _only(table: Json, *keys: str) -> Json:
 
 def _manifests(folder: Path, stage: str) -> Json:
     work = folder / "work" / stage
-    return {task: _read(work / f"{task}.json") for task in files.names(work, ".json")}
+    manifests = {task: _read(work / f"{task}.json") for task in files.names(work, ".json")}
+    return {task: manifest for task, manifest in manifests.items() if manifest}
 
 
-def _read(path: Path) -> Any:
-    return from_json(path.read_bytes())
+def _read(path: Path) -> Json:
+    """Return nothing for a missing or damaged file, which the readers of the current format then report."""
+    try:
+        return from_json(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}

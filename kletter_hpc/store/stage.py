@@ -78,11 +78,12 @@ class Stage(Generic[M]):
     """Whether a repeated task may give another result. Later stages then depend on the result, not just settings."""
     keeps_outdated: bool = False
     """Whether results are kept when the settings change, because they are expensive and the change may be undone."""
-    publishes: tuple[str, ...] = ()
-    """Glob patterns of the final names of its files."""
+    publishes: Callable[[Any], Collection[str]] = lambda _run: ()
+    """Returns glob patterns of the final names of its files."""
     editable: Callable[[Any], list[str]] = lambda _run: []
     """A function that returns the files written without a commit. If one is missing, the stage runs again."""
-    after_withdrawal: Callable[[Any], None] = lambda _run: None
+    before_withdrawal: Callable[[Any], None] = lambda _run: None
+    """Is called before outdated tasks of the stage are withdrawn."""
     paid: tuple[str, ...] = ()
     """Glob patterns of the files that cost GPU-hours. They are never deleted, and never made again unasked."""
     restorable: Callable[[Any], set[str]] | None = None

@@ -37,8 +37,8 @@ TRANSLATE_AGAIN = replace(
     TRANSLATE,
     tasks=_unmerged_shards,
     problem=lambda _run, _finished: None,  # Most of its rows may fail again. The limit is for the merged corpus.
-    publishes=(),
-    restorable=lambda run: reopened_shards(run, TRANSLATE.name),
+    publishes=lambda _run: (),
+    restorable=unlisted_shards,
     prove=None,
 )
 MERGE = replace(

@@ -40,7 +40,9 @@ def plan_tasks(config: Config, inputs: list[InputFile], tokenizer: str) -> dict[
 
 def find_input(run: RunFolder, config: Config) -> tuple[Path, list[InputFile]]:
     """Return the input's common folder and its files. If files are gone but were prepared, the run keeps its list."""
-    if not run.exists or config.input.paths != run.config.input.paths or not (index := find_index(run)):
+    if not run.exists or config.input.paths != run.config.input.paths:
+        return discover(config, config.input.paths)
+    if not (index := find_index(run)) and not run.settings.prepare_tasks.keys() <= run.committed("prepare"):
         return discover(config, config.input.paths)
     root, known = run.settings.input_root, [file for group in run.settings.prepare_tasks.values() for file in group]
     gone = {file.name for file in known if not (root / file.name).exists()}

@@ -6,6 +6,8 @@ from kletter_hpc.store.stage import Needs, Stage, Task, for_each_task
 
 
 def _missing_input(run: RunFolder, task: str) -> str | None:
+    if not index_path(run).exists():  # Without an index, nothing can go on without this task.
+        return None
     paths = (run.settings.input_root / file.name for file in run.settings.prepare_tasks.get(task, ()))
     return next((f"its input {path} is gone too" for path in paths if not path.exists()), None)
 

@@ -65,7 +65,7 @@ PROXY = Stage(
     tasks=lambda run: {ONLY: Task()} if PILOT.planned(run) else {},
     table="quality",
     varies=True,
-    publishes=("proxy/*.cbm", "proxy/*.npz", "proxy/*.json"),
+    publishes=lambda _run: ("proxy/*.cbm", "proxy/*.npz", "proxy/*.json"),
 )
 SCORE = Stage(
     "score",
@@ -75,7 +75,7 @@ SCORE = Stage(
     reads=(TRANSLATE, PROXY),
     tasks=lambda run: task_for_each_shard(run) if PROXY.planned(run) else {},
     table="quality",
-    publishes=("scores/[0-9]*.parquet",),
+    publishes=lambda _run: ("scores/[0-9]*.parquet",),
 )
 
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from kletter_hpc.common.zstd import create_zstd, read_lines
 from kletter_hpc.stages.release.records import SplitRecord
-from kletter_hpc.stages.translate.records import as_text, encode
+from kletter_hpc.stages.translate.records import as_text, decode, encode
 from kletter_hpc.text.megatron import TokenWriter, read_tokens
 
 Records = list[SplitRecord]
@@ -84,3 +84,13 @@ def count_rows(path: Path) -> int | None:
     if path.suffix == ".bin":
         return len(read_tokens(path)[1])
     return sum(1 for _ in read_lines(path)) if path.suffix == ".zst" else None
+
+
+def read_texts(path: Path) -> list[str]:
+    """Return the texts in a file of a split. Token files and damaged files give none."""
+    with contextlib.suppress(KletterError, ValueError):
+        if path.suffix == ".parquet":
+            return pq.read_table(path, columns=["text"])[0].to_pylist()
+        if path.name.endswith(".jsonl.zst"):
+            return [record.text for record in decode(SplitRecord, read_lines(path))]
+    return []

@@ -19,15 +19,26 @@ Tallies = Callable[[], Iterator[Tally]]
 
 
 def read_held_out(run: RunFolder) -> HeldOut:
-    """Return all that has ever been held out. The current plans count too, in case held-out/ was purged."""
-    earlier = HeldOut(sources=set(), texts=set())
+    """Return all that has ever been held out. In case held-out/ was purged, the plans and the written set count too."""
+    earlier = HeldOut(sources=_planned_sources(run), texts=set())
     for name in files.names(run.path / "held-out", ".json"):
         held_out = HeldOut.read(run.path / "held-out" / f"{name}.json")
         earlier.sources |= held_out.sources
         earlier.texts |= held_out.texts
-    for task in sorted(run.committed(PLAN.name))[:1]:
-        earlier.sources.update(Plan.read(run.manifest(PLAN.name, task)).validation_sources)
+    if select := run.config.select:
+        for path in run.path.glob(f"splits/*/{VALIDATION}/*"):
+            earlier.texts.update(text_hash(select.seed, text) for text in read_texts(path))
     return earlier
+
+
+def remember_plans(run: RunFolder) -> None:
+    """Save what the plans hold out before they are withdrawn."""
+    remember_held_out(run, HeldOut(sources=_planned_sources(run), texts=set()))
+
+
+def _planned_sources(run: RunFolder) -> set[int]:
+    plans = (Plan.read_if_whole(run.manifest(PLAN.name, task)) for task in run.committed(PLAN.name))
+    return {source for plan in plans if plan for source in plan.validation_sources}
 
 
 def remember_held_out(run: RunFolder, held_out: HeldOut) -> None:

@@ -33,6 +33,24 @@ def output_files(run: RunFolder) -> dict[str, tuple[str, int]]:
     return {f"{name}-{n:05d}": (name, n) for name, plan in outlines for n in range(plan.splits[name].files)}
 
 
+def _select_tasks(run: RunFolder) -> dict[str, Task]:
+    splits = {label: name for label, (name, _) in output_files(run).items()}
+    # While a lost plan is made again, the files of its split stay, unless their names show that it has changed.
+    unplanned = PLAN.planned(run).keys() - PLAN.results(run).keys()
+    for label in (task.rpartition("-")[0] for task in sorted(run.committed(SELECT.name))) if unplanned else ():
+        if (name := label.rpartition("-")[0]) in unplanned:
+            splits[label] = name
+    # Any shuffle gives a split's file the same documents, whatever other splits it serves.
+    return {label: Task(reads={PLAN: [name], SHUFFLE: []}) for label, name in splits.items()}
+
+
+def _split_patterns(run: RunFolder) -> list[str]:
+    """Match only names that this run writes, since users keep their own files under splits/ too."""
+    endings = ("jsonl", "jsonl.zst"), ("parquet", "parquet"), ("megatron", "bin"), ("megatron", "idx")
+    folders = [name + side for name in (*split_configs(run.config), VALIDATION) for side in ("", SOURCE_SUFFIX)]
+    return [f"splits/{kind}/{folder}/{'[0-9]' * 5}.{suffix}" for folder in folders for kind, suffix in endings]
+
+
 def _planned_documents(run: RunFolder) -> dict[str, int]:
     return {name: plan.splits[name].documents for name, plan in PLAN.results(run).items()}
 
@@ -76,6 +94,7 @@ PLAN = Stage(
     reads=(TRANSLATE, TALLY),
     settings=lambda run: (run.config.select.validation_documents, run.config.select.file_tokens),
     tasks=_plan_tasks,
+    before_withdrawal=imported("stages.release.held_out:remember_plans"),
     table="select",
 )
 SHUFFLE = Stage(
@@ -95,13 +114,10 @@ SELECT = Stage(
     SplitFile,
     reads=(PLAN, SHUFFLE),
     settings=lambda run: run.config.select.model_dump(include={"source", "formats", "end_token"}),
-    # Any shuffle gives a split's file the same documents, whatever other splits it serves.
-    tasks=lambda run: {
-        label: Task(reads={PLAN: [name], SHUFFLE: []}) for label, (name, _) in output_files(run).items()
-    },
+    tasks=_select_tasks,
     table="select",
     problem=_incomplete_split,
-    publishes=tuple(f"splits/{kind}/*/[0-9][0-9][0-9][0-9][0-9].*" for kind in ("jsonl", "parquet", "megatron")),
+    publishes=_split_patterns,
     prove=imported("stages.release.export:count_documents"),
     expected=lambda run: {f"documents of the split {name}": count for name, count in _planned_documents(run).items()},
 )
@@ -124,7 +140,7 @@ REPORT = Stage(
     reads=(TRANSLATE, PILOT, PROXY, SCORE, PLAN, SELECT, TOPICS),
     settings=_report_settings,
     editable=lambda run: ["report/index.html", *([CARD] if splits_written(run) else [])],
-    after_withdrawal=withdraw_card,
+    before_withdrawal=withdraw_card,
     reads_usage=True,
 )
 

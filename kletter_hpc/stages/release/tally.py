@@ -36,6 +36,10 @@ def clusters_of(run: RunFolder) -> list[str]:
     return sorted({stratum.cluster for stratum in index.strata})
 
 
+def text_hash(seed: int, text: str) -> int:
+    return hash64(seed, text.strip())
+
+
 def read_tally(run: RunFolder, manifest: Manifest) -> Tally:
     return np.load(manifest.file(run, "tally.npy"))
 
@@ -63,7 +67,7 @@ def _rows(run: RunFolder, attempt: Attempt, shard: str, translated: ShardManifes
         for record, tokens, source, score in zip(records, counts, signals, scores, strict=False):
             key, text = (
                 hash64(select.seed, record.origin.file, record.origin.row),
-                hash64(select.seed, record.text.strip()),
+                text_hash(select.seed, record.text),
             )
             yield numbers[source.cluster], tokens, score, key, text, source.source_hash
         attempt.beat.units_done += len(records)

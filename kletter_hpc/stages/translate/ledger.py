@@ -10,6 +10,7 @@ from kletter_hpc.store.journal import JournalWriter, earlier_journals, read_at, 
 
 _OFFSET_BITS = 44
 _NOT_DONE = -1
+_DISTRUST = "distrust-journal"
 
 
 @dataclass(slots=True)
@@ -53,10 +54,13 @@ class Ledger:
         self._places = array("q")
         self._unfinished: dict[int, _UnfinishedDocument] = {}
         self._journals: list[BinaryIO] = []
+        self._folder = attempt.folder
+        distrusted_until = max(attempt.folder.parent.glob(f"*/{_DISTRUST}"), default=Path()).parent.name
         for path in earlier_journals(attempt.folder):
             self._journals.append(journal := path.open("rb", buffering=1 << 14))
             for offset, record in scan(journal):
-                self._note(Entry(**record), offset)
+                if not record["reason"] or path.parent.name > distrusted_until:
+                    self._note(Entry(**record), offset)
         self.writer = JournalWriter(attempt.folder / "journal")
         self._journals.append((attempt.folder / "journal").open("rb", buffering=1 << 14))
 
@@ -64,6 +68,10 @@ class Ledger:
         self.writer.close()
         for journal in self._journals:
             journal.close()
+
+    def distrust_rejects(self) -> None:
+        """Have later attempts try again every document that has been rejected so far, since the engine is unsound."""
+        files.replace(self._folder / _DISTRUST, b"")
 
     def add(self, entry: Entry) -> None:
         self._note(entry, self.writer.append(entry))

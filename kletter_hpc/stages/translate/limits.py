@@ -13,7 +13,7 @@ from kletter_hpc.stages.translate.records import ShardManifest
 from kletter_hpc.store.attempts import Heartbeat
 
 # A small run is not stopped for a handful of rows.
-_FEW_ROWS, _FEW_TOKENS = 10, 10_000
+FEW_ROWS, _FEW_TOKENS = 10, 10_000
 # One or two bad shards may be the work of a bad node, or a bad corner of the corpus.
 _BAD_SHARDS = 3
 _FEWEST_OUTLYING_ROWS = 5
@@ -40,7 +40,7 @@ def exceeds_limit(run: RunFolder, shards: dict[str, ShardManifest], among: Itera
     rows = sum(sum(manifest.rejected.values()) for manifest in shards.values())
     tokens = sum(manifest.rejected_source_tokens for manifest in shards.values())
     too_many = rows > limit * sum(each.rows for each in among) or tokens > limit * sum(each.tokens for each in among)
-    return too_many and (rows > _FEW_ROWS or tokens > _FEW_TOKENS)
+    return too_many and (rows > FEW_ROWS or tokens > _FEW_TOKENS)
 
 
 def too_many_rejects(run: RunFolder, shards: dict[str, ShardManifest], finished: bool) -> str | None:

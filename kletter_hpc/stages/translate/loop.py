@@ -81,13 +81,19 @@ class ShardLoop:
             error = next(filter(None, (task.exception() for task in done)), None)
             while isinstance(error, ExceptionGroup):  # Every request meets the same dead engine.
                 error = error.exceptions[0]
-            narrowed = isinstance(error, EngineError) and not isinstance(error, SickEngine) and self._note_crash(error)
+            crashed = isinstance(error, EngineError) and not isinstance(error, SickEngine)
+            narrowed = crashed and self._note_crash(str(error))
             with contextlib.nullcontext() if self.finished else contextlib.suppress(OSError):
                 self._save(self._progress())
         beat = self._attempt.beat
         if isinstance(error, SickEngine):
             beat.progressed = beat.new_units >= _WORTH_A_RESTART * beat.units
         beat.progressed |= narrowed
+        if (killers := self._ledger.rejected[KILLER]) > MOST_KILLERS and self._config.run.max_reject_share < 1:
+            error = MostlyFailing(f"the engine has died on {killers} documents, each of them alone")
+        if isinstance(error, SickEngine | MostlyFailing):
+            self._ledger.distrust_rejects()
+            beat.rejected, beat.rejected_units = self._shard.bad_rows, 0
         if error:
             raise error
 
@@ -143,9 +149,12 @@ class ShardLoop:
 
     def _sampled_jobs(self) -> list[Job]:
         """Return the first chunks of random documents, without those that are known to be difficult."""
-        rows = [row for row in self._sample(SAMPLED_DOCUMENTS) if not row.reason and not row.detail]
-        jobs = [self._job(self._cut(row), 0, None) for row in rows if (row.position, 0) not in self._crashes]
-        return [job for job in jobs if job.text]
+        for draws in (SAMPLED_DOCUMENTS, 32 * SAMPLED_DOCUMENTS):  # Most rows may be unreadable or without prose.
+            rows = (row for row in self._sample(draws) if not row.reason and not row.detail)
+            jobs = (self._job(self._cut(row), 0, None) for row in rows if not self._crashes.deaths_alone[row.position, 0])
+            if len(usable := [job for job in jobs if job.text]) >= min(draws, self._shard.rows) / 2:
+                break
+        return random.sample(usable, min(len(usable), SAMPLED_DOCUMENTS))
 
     async def _translate_strand(self, strand: Strand) -> None:
         document, previous = strand.document, None
@@ -162,20 +171,19 @@ class ShardLoop:
 
         async def review(job: Job) -> float:
             self._in_flight.pop(key, None)
-            flakiness = await self._slots.without_slot(self._review.request(job))
+            # With a single try, only a review right after it says anything about the engine that made it.
+            request = self._review.request(job, at_once=self._config.translate.max_attempts == 1)
+            flakiness = await self._slots.without_slot(request)
             self._in_flight[key] = time.monotonic(), document, job
             return flakiness
 
         if key in self._crashes:
             await self._slots.without_slot(self._crashes.wait_for_turn(key))
-            if self._crashes.deaths_alone[key] and not self._engine_has_worked:
+            if not self._engine_has_worked and (self._crashes.deaths_alone[key] or self._witnesses):
                 await review(job)
                 self._engine_has_worked = bool(self._witnesses) or self._shard.rows <= FEW_DOCUMENTS
         self._in_flight[key] = time.monotonic(), document, job
-        # A redo's documents have failed before, so their failing again is no reason to review the engine.
-        verdict = (
-            await self._translator.translate(job, None if document.row.detail else review) if job.text else Verdict("")
-        )
+        verdict = await self._translator.translate(job, review) if job.text else Verdict("")
         del self._in_flight[key]
         if key in self._crashes:
             self._crashes.end_turn(key)
@@ -183,7 +191,17 @@ class ShardLoop:
         if job.text and not verdict.faults:
             self._engine_has_worked = True
             self._review.note_pass(job)
+        elif job.text and not document.row.detail:  # That a redo fails where its parent did says nothing.
+            self._refuse_mostly_failing()
         return verdict.text
+
+    def _refuse_mostly_failing(self) -> None:
+        """Stop an engine whose witnesses pass only because they are unlike the documents that fail."""
+        rejected, shard = self._ledger.rejected, self._shard
+        shares = rejected.total() / shard.rows, self._ledger.rejected_tokens / shard.tokens
+        if rejected.total() > FEW_ROWS and is_most(*shares, max(0.5, self._config.run.max_reject_share)):
+            reason = rejected.most_common(1)[0][0]
+            raise MostlyFailing(f"{rejected.total():,} of {shard.rows:,} documents failed, mostly as {reason}")
 
     def _job(self, document: Document, index: int, previous: str | None) -> Job:
         start, end, size = document.chunks[index]
@@ -217,10 +235,10 @@ class ShardLoop:
             )
         )
 
-    def _note_crash(self, error: EngineError) -> bool:
+    def _note_crash(self, error: str) -> bool:
         """Record the chunks that were in flight when the engine died, and return whether that singles one out."""
         self._crashes.record(list(self._in_flight))
-        if len(self._in_flight) != 1 or not self._engine_has_worked or self._ledger.rejected[KILLER] >= MOST_KILLERS:
+        if len(self._in_flight) != 1 or not self._engine_has_worked:
             return False
         [(key, (_, document, job))] = self._in_flight.items()
         if self._crashes.deaths_alone[key]:

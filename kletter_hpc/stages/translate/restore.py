@@ -70,7 +70,7 @@ def _intact_without_manifest(run: RunFolder, attempt: Attempt) -> dict[str, Path
     """Return the shard's files that pass their own zstd checksums, and move the others to damaged/."""
     published = {name: run.path / published_name(name, attempt.task) for name in (TRANSLATED, REJECTED)}
     found = {name: path for name, path in published.items() if attempt.stage == shard_stage(run).name and path.exists()}
-    for folder in once_committed(attempt.folder.parent):
+    for folder in once_committed(attempt.folder.parent) if attempt.stage == TRANSLATE.name else ():
         found.setdefault(TRANSLATED, folder / TRANSLATED)
         if _is_whole(folder / REJECTED):  # A shard without rejects has an empty file.
             found.setdefault(REJECTED, folder / REJECTED)

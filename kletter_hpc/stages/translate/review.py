@@ -23,13 +23,23 @@ WITNESSES = 16
 SAMPLED_DOCUMENTS = 32
 FEW_DOCUMENTS = 3
 """A shard this small may well hold nothing but bad documents, so the test sentence has to do."""
-_MOSTLY = 0.75
+_MOST_OF_A_SAMPLE, _MANY_ROWS = 0.75, 0.25
 # A review costs its witnesses, so it waits for many chunks, or else for some time and for much other work.
 _BATCH, _PATIENCE_SECONDS, _PASSES_BETWEEN = 32, 60, 25 * WITNESSES
 
 
 class SickEngine(EngineError):
     """The engine answers, but fails on chunks that it has translated before."""
+
+
+class MostlyFailing(PermanentError):
+    """So much of a shard fails that the engine or the prompt is the likelier cause."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]}. The task stops and rejects none of them. Check the engine and the prompt; if the corpus "
+            "is to blame, set run.max_reject_share = 1"
+        )
 
 
 class Witnesses:
@@ -68,12 +78,12 @@ class Review:
         self._failed_lately: deque[bool] = deque(maxlen=4 * WITNESSES)
         self._passes, self._waiting_since, self._sampled = 0, 0.0, False
 
-    def request(self, job: Job) -> asyncio.Future[float]:
+    def request(self, job: Job, at_once: bool) -> asyncio.Future[float]:
         """Return a future of the share of witnesses that fail, in a review that begins after this call."""
         if not self._waiting:
             self._waiting_since = time.monotonic()
         self._waiting.append((job, result := asyncio.get_running_loop().create_future()))
-        if len(self._waiting) >= _BATCH:
+        if at_once or len(self._waiting) >= _BATCH:
             self._due.set()
         return result
 
@@ -101,8 +111,6 @@ class Review:
     async def _examine(self, suspects: list[Job]) -> None:
         mostly_failing, self._passes = len(suspects) >= max(_BATCH, self._passes), 0
         await self._translator.probe.confirm()
-        if self._limit == 1:
-            return
         if not self._witnesses:
             await self._try_other_documents()
         if self._witnesses:
@@ -111,11 +119,16 @@ class Review:
             await self._try_other_documents()
 
     async def _ask_witnesses(self, suspects: list[Job]) -> None:
-        verdicts = await self._ask(self._translator.try_once, self._witnesses.like(suspects))
-        self._failed_lately.extend(bool(verdict.faults) for verdict in verdicts)
-        if 2 * len(failed := [verdict for verdict in verdicts if verdict.faults]) >= len(verdicts):
+        jobs = self._witnesses.like(suspects)
+        failed = await self._failures(self._translator.try_once, jobs)
+        self._failed_lately.extend([True] * len(failed) + [False] * (len(jobs) - len(failed)))
+        is_sick, stubborn = 2 * len(failed) >= len(jobs), failed
+        # A few may fail by chance, as a sampling engine does. Chance does not fail the same ones again and again.
+        for _ in range(0 if is_sick else 2):
+            stubborn = await self._failures(self._translator.try_once, [job for job, _ in stubborn])
+        if is_sick or len({job.text for job, _ in stubborn}) > 1:
             raise SickEngine(
-                f"the engine has gone bad: {len(failed)} of {len(verdicts)} chunks that passed before now fail, "
+                f"the engine has gone bad: {len(failed)} of {len(jobs)} chunks that passed before now fail, "
                 f"{_mostly(failed)}. The task stops, and rejects none of the documents that were failing"
             )
 
@@ -125,28 +138,31 @@ class Review:
         self._sampled, jobs = True, await asyncio.to_thread(self._sample)
         if len(jobs) <= FEW_DOCUMENTS:
             return
-        verdicts = await self._ask(self._translator.translate, jobs)
+        failed = await self._failures(self._translator.translate, jobs)
         for job in jobs:
             self._witnesses.add(job)
-        if len(failed := [verdict for verdict in verdicts if verdict.faults]) > max(_MOSTLY, self._limit) * len(jobs):
-            raise PermanentError(
-                f"in a sample of the whole shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}. "
-                "The task stops and rejects none of them. Check the engine and the prompt; if the corpus is to blame, "
-                "set run.max_reject_share = 1"
-            )
+        tokens = sum(job.tokens for job, _ in failed) / sum(job.tokens for job in jobs)
+        if is_most(len(failed) / len(jobs), tokens, max(_MOST_OF_A_SAMPLE, self._limit)):
+            raise MostlyFailing(f"in a sample of the whole shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}")
 
-    async def _ask(self, ask: Callable[[Job], Awaitable[Verdict]], jobs: list[Job]) -> list[Verdict]:
+    async def _failures(self, ask: Callable[[Job], Awaitable[Verdict]], jobs: list[Job]) -> list[tuple[Job, Verdict]]:
         async def in_a_slot(job: Job) -> Verdict:
             await self._slots.take()
             verdict = await ask(job)
             self._slots.give_back()
-            return verdict if verdict.text else replace(verdict, text=job.detail)
+            return verdict
 
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(in_a_slot(job)) for job in jobs]
-        return [task.result() for task in tasks]
+        return [(job, task.result()) for job, task in zip(jobs, tasks, strict=True) if task.result().faults]
 
 
-def _mostly(failed: list[Verdict]) -> str:
-    fault = Counter(verdict.faults[0] for verdict in failed).most_common(1)[0][0]
-    return f"mostly as {fault} ({next(verdict.text for verdict in failed if verdict.faults[0] == fault)[:200]!r})"
+def is_most(rows: float, tokens: float, limit: float) -> bool:
+    """Return whether these shares of failed rows and tokens point at the engine. A few long documents do not."""
+    return rows > limit or (tokens > limit and rows > _MANY_ROWS)
+
+
+def _mostly(failed: list[tuple[Job, Verdict]]) -> str:
+    fault = Counter(verdict.faults[0] for _, verdict in failed).most_common(1)[0][0]
+    example = next(verdict.text or job.detail for job, verdict in failed if verdict.faults[0] == fault)
+    return f"mostly as {fault} ({example[:200]!r})"

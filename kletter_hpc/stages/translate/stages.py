@@ -27,31 +27,30 @@ def published_shards(run: RunFolder) -> set[str]:
 def once_committed(task_folder: Path) -> list[Path]:
     """Return the folders of attempts that were once committed: they have their translations and no journal."""
     attempts = {task_folder / name: files.names(task_folder / name) for name in files.names(task_folder)}
-    return [
-        path
-        for path, names in attempts.items()
-        if {TRANSLATED, "statistics.json", "journal"}.difference(names) == {"journal"}
-    ]
+    return [path for path, names in attempts.items() if TRANSLATED in names and "journal" not in names]
 
 
 def reopened_shards(run: RunFolder, stage: str) -> set[str]:
-    """Return the shards under work/ that have translations and no manifest."""
-    names = set(files.names(run.work(stage)))
+    """Return the shards whose manifest waits while their side files are rebuilt."""
+    return set(files.names(run.work(stage), ".reopened"))
+
+
+def unlisted_shards(run: RunFolder) -> set[str]:
+    """Return the shards that have translations under work/translate and no manifest."""
+    names = set(files.names(folder := run.work("translate")))
     begun = [name for name in names if name.isdigit() and f"{name}.json" not in names]
-    finished = files.in_threads(lambda name: once_committed(run.work(stage) / name), begun)
-    return {name.removesuffix(".reopened") for name in names if name.endswith(".reopened")} | set(
-        compress(begun, finished)
-    )
+    finished = files.in_threads(lambda name: once_committed(folder / name), begun)
+    return reopened_shards(run, "translate").union(compress(begun, finished))
 
 
 def missing_sources(run: RunFolder, shard: str) -> str | None:
     """Return why a shard's rows cannot be read. Rows that the runner is about to prepare again are no obstacle."""
-    tasks = index.shards[shard].parts if (index := find_index(run)) else {}
-    for task in filter(lambda task: run.manifest(PREPARE.name, task).exists(), tasks):
+    for task in index.shards[shard].parts if (index := find_index(run)) else ():
         try:
             PREPARE.result(run, task).file(run, "parts.zst")
         except KletterError:
-            return "that needs its prepared rows, which cannot be rebuilt either"
+            if run.manifest(PREPARE.name, task).exists() or PREPARE.obstacle(run, task):
+                return "that takes its prepared rows, which cannot be rebuilt either"
     return None
 
 
@@ -67,9 +66,9 @@ TRANSLATE = Stage(
     problem=lambda run, finished: too_many_rejects(run, read_shards(run), finished),
     varies=True,
     keeps_outdated=True,
-    publishes=("translated/*.jsonl.zst", "rejected/*.jsonl.zst"),
+    publishes=lambda _run: ("translated/*.jsonl.zst", "rejected/*.jsonl.zst"),
     paid=(TRANSLATED,),
-    restorable=lambda run: published_shards(run) | reopened_shards(run, "translate"),
+    restorable=lambda run: published_shards(run) | unlisted_shards(run),
     obstacle=missing_sources,
     prove=imported("stages.translate.restore:prove_rows"),
     useful_tokens=lambda manifest: manifest.tokens,
