@@ -1,4 +1,4 @@
-"""Taking a folder of any kind towards a goal, here or on SLURM."""
+"""Opening a folder of any kind and working towards a goal in it, on this machine or on SLURM."""
 
 import logging
 from pathlib import Path
@@ -30,7 +30,7 @@ def open_folder(settings: Settings) -> Folder:
     files.require_links(run.path)
     if run.exists:
         upgrade(run)
-        if _translates_otherwise(run.settings, settings) and Survey(run).active_arrays():
+        if _changes_translation(run.settings, settings) and Survey(run).active_arrays():
             raise KletterError(
                 "jobs with other input or translate settings are in the queue; `kletter cancel` them first"
             )
@@ -41,11 +41,12 @@ def open_folder(settings: Settings) -> Folder:
     return run
 
 
-def _translates_otherwise(before: Settings, now: Settings) -> bool:
+def _changes_translation(before: Settings, now: Settings) -> bool:
     return isinstance(before, RunSettings) and isinstance(now, RunSettings) and settings_of(before) != settings_of(now)
 
 
 def check_before_queueing(run: Folder, goal: Goal) -> None:
+    """Run the quick checks of `kletter doctor`. Log their warnings, and raise at the first error."""
     for finding in examine(run, goal, thorough=False):
         if finding.level == "error":
             raise KletterError(f"{finding.subject}: {finding.message}\nNothing was queued.")
@@ -54,6 +55,7 @@ def check_before_queueing(run: Folder, goal: Goal) -> None:
 
 
 def queue(run: Folder, goal: Goal, wait: bool) -> Submission:
+    """Queue the next tasks on SLURM. With `wait`, return only when the goal is reached."""
     submission = advance(run, goal)
     if wait and submission.stage:
         wait_for(run, goal)
@@ -61,7 +63,7 @@ def queue(run: Folder, goal: Goal, wait: bool) -> Submission:
 
 
 def conclude(run: Folder) -> Status:
-    """Say what became of the rows, and fail if a split is not what was asked for."""
+    """Log what became of the rows and return the status. Raise an error if a split falls short of its budget."""
     status = run_status(run)
     documents, reasons = status.documents, ", ".join(f"{count:,} {reason}" for reason, count in status.rejects.items())
     if documents.translated + documents.rejected:
@@ -72,12 +74,13 @@ def conclude(run: Folder) -> Status:
         log.warning("%s", outlier)
     if (report := run.path / "report" / "index.html").exists():
         log.info("the report is %s", report)
-    # A trial is short of any real budget.
+    # Only a complete run is checked, since a trial on a few shards falls short of any real budget.
     if status.complete and isinstance(run, RunFolder) and (plan := read_plan(run)):
         short = [f"\n  {name}: {split.shortfall}" for name, split in plan.splits.items() if split.misses_its_budget]
         if short:
             raise KletterError(
-                f"too little passes, and nothing is padded or repeated, so these splits are short:{''.join(short)}"
+                "too little passes the filters, and nothing is padded or repeated, so these splits are short of "
+                f"their budgets:{''.join(short)}"
             )
     return status
 

@@ -1,4 +1,4 @@
-"""What a submission would queue, and what it would cost."""
+"""Describing what a submission would queue, and what it would cost."""
 
 import math
 
@@ -13,11 +13,12 @@ from kletter_hpc.stages.prepare.shards import find_index
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.stages import TRANSLATE
 
-# About 240,000 B200-hours for ClimbMix's 357B tokens.
+# The paper took about 240,000 B200-hours for ClimbMix's 357B tokens.
 _PAPER_TOKENS_PER_GPU_SECOND = 357e9 / 240_000 / 3600
 
 
 def describe_submission(run: RunFolder, goal: Goal) -> str:
+    """Return the text of a dry run: the batch scripts, the number of shards and the estimated cost."""
     config, states = run.config, Graph(run, goal).states
     if index := find_index(run):
         state = states[TRANSLATE.name]
@@ -36,7 +37,7 @@ def describe_submission(run: RunFolder, goal: Goal) -> str:
     for stage in goal.stages(run):
         if stage is TRANSLATE:
             count, translating = shards, bool(shards)
-        else:  # the tasks of the later stages are not known until the shards are there
+        else:  # The tasks of the later stages are not known until the shards are translated.
             count = 1 if translating else len(set(states[stage.name].tasks) - states[stage.name].done)
         if count:
             scripts.append(
@@ -49,16 +50,18 @@ def describe_submission(run: RunFolder, goal: Goal) -> str:
 
 
 def _cost(run: RunFolder, shards: int, tokens: int) -> list[str]:
-    own = script.resources(run.config, TRANSLATE.needs)
-    worked = [usage for usage in attempts_usage(Survey(run)) if usage.stage == TRANSLATE.name]
-    gpus = max([own.gpus_per_node or run.config.engine.gpus, *(usage.gpus for usage in worked[-1:])])
-    if done := sum(usage.source_tokens for usage in worked):
-        rate = done / max(sum(usage.seconds for usage in worked), 1)  # sacct counts whole seconds
+    resources = script.resources(run.config, TRANSLATE.needs)
+    attempts = [usage for usage in attempts_usage(Survey(run)) if usage.stage == TRANSLATE.name]
+    gpus = max([resources.gpus_per_node or run.config.engine.gpus, *(usage.gpus for usage in attempts[-1:])])
+    if tokens_done := sum(usage.source_tokens for usage in attempts):
+        rate = tokens_done / max(
+            sum(usage.seconds for usage in attempts), 1
+        )  # sacct counts whole seconds, so the sum may be 0.
         basis = "this run's measured rate, start-up included"
     else:
         rate = _PAPER_TOKENS_PER_GPU_SECOND * max(gpus, 1)
         basis = "the paper's rate on B200s; a trial with --shards 1 measures yours"
-    parallel = max(1, min(shards, own.max_parallel or shards))
+    parallel = max(1, min(shards, resources.max_parallel or shards))
     wall = math.ceil(shards / parallel) * tokens / max(shards, 1) / rate
     return [
         f"GPU-hours: {gpus * tokens / rate / 3600:,.2f}, estimated from {basis}",

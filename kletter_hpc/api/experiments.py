@@ -1,7 +1,7 @@
-"""What the commands tune, redo and ablate do, as functions.
+"""The commands tune, redo and ablate as Python functions.
 
-Each works on SLURM if its config has a [slurm] table, unless `slurm` says otherwise. There it returns None while
-jobs are queued, unless it is to `wait`. Calling it again is safe, and returns the result once that is there.
+Each works on SLURM if its config has a [slurm] table, unless `slurm` says otherwise. On SLURM it returns None while
+jobs are queued, unless `wait` is set. Calling it again is safe, and returns the result once the work is done.
 """
 
 import logging
@@ -63,9 +63,9 @@ def tune(
     wait: bool = False,
     dry_run: bool = False,
 ) -> Tuning | None:
-    """Try the candidates, or `only` those, and write the best one's config. A dry run just states the cost."""
-    own = load(config)
-    run = _trials(tune_config(own, only), "tune", retry, _on_slurm(own, slurm), wait, dry_run)
+    """Try all candidates, or those named in `only`, and write the best one's config. A dry run only logs the cost."""
+    loaded = load(config)
+    run = _trials(tune_config(loaded, only), "tune", retry, _on_slurm(loaded, slurm), wait, dry_run)
     return read_tuning(run) if run else None
 
 
@@ -82,18 +82,18 @@ def redo(
 ) -> Status | None:
     """Translate a finished run's rejects and worst documents again, into a new run folder."""
     given, goal = _with_redo(load(config), dir, min_score, share), Goal(until)
-    own, slurm = redo_config(given), _on_slurm(given, slurm)
-    named, linked = read_run(named_parent(own).path), run_or_redo(own.run_dir / "parent")
+    new_config, slurm = redo_config(given), _on_slurm(given, slurm)
+    named, linked = read_run(named_parent(new_config).path), run_or_redo(new_config.run_dir / "parent")
     if named.exists and linked.exists:
         Graph(linked)
         refuse_other_parent(linked, named)
         if not dry_run:
-            link_parent(RedoFolder(own.run_dir), named, [])  # This gives back the links that a purge has taken.
-    below = redo_threshold(own, parent := named if named.exists and not linked.exists else read_run(linked.path))
-    log.info("%s", describe_redo(own, parent, below))
+            link_parent(RedoFolder(new_config.run_dir), named, [])  # This restores links that a purge has removed.
+    below = redo_threshold(new_config, parent := named if named.exists and not linked.exists else read_run(linked.path))
+    log.info("%s", describe_redo(new_config, parent, below))
     if dry_run:
         return None
-    run = _open(resolve_redo(own, parent, below), goal, slurm)
+    run = _open(resolve_redo(new_config, parent, below), goal, slurm)
     if not linked.exists:
         link_parent(RedoFolder(run.path), named, attempts_usage(survey_if_possible(named)[0]))
     run = RedoFolder(run.path)
@@ -103,9 +103,9 @@ def redo(
 def redo_trial(
     config: ConfigLike, *, retry: bool = False, slurm: bool | None = None, wait: bool = False, dry_run: bool = False
 ) -> Cascade | None:
-    """Have both models translate one sample, and give teacher score and GPU-hours by the share that is redone."""
-    own = load(config)
-    run = _trials(cascade_config(own), "cascade", retry, _on_slurm(own, slurm), wait, dry_run)
+    """Translate one sample with both models, and return the teacher score and GPU-hours for each share redone."""
+    loaded = load(config)
+    run = _trials(cascade_config(loaded), "cascade", retry, _on_slurm(loaded, slurm), wait, dry_run)
     return CASCADE.result(run) if run else None
 
 
@@ -116,12 +116,12 @@ def ablate(
     slurm: bool | None = None,
     wait: bool = False,
 ) -> Results | None:
-    """Train a model on each arm, evaluate them, and compare."""
+    """Train a model on each arm (a corpus to compare), evaluate the models, and return the comparison."""
     log_to_stderr()
-    if not isinstance(own := config if isinstance(config, AblationConfig) else load_any(config), AblationConfig):
+    if not isinstance(loaded := config if isinstance(config, AblationConfig) else load_any(config), AblationConfig):
         raise KletterError(f"{config} has no [arms]; `kletter init ablate` writes the config of an ablation")
-    goal, slurm = Goal(until), _on_slurm(own, slurm)
-    run = AblationFolder(_open(resolve_ablation(own, read_run), goal, slurm).path)
+    goal, slurm = Goal(until), _on_slurm(loaded, slurm)
+    run = AblationFolder(_open(resolve_ablation(loaded, read_run), goal, slurm).path)
     link_splits(run)
     _fetch_tasks(run, slurm)
     load_plans(run)
@@ -134,16 +134,17 @@ def ablate(
 
 
 def _fetch_tasks(run: AblationFolder, slurm: bool) -> None:
-    own = script.resources(run.config, EVALUATE.needs) if slurm else Resources()
+    resources = script.resources(run.config, EVALUATE.needs) if slurm else Resources()
     if not slurm:
         EVALUATE.check(run, False)
-    if own.in_srun_container:
+    if resources.in_srun_container:
         log.warning("the benchmarks' data cannot be fetched for a container that srun starts; see that HF_HOME has it")
     else:
-        fetch_tasks(run, script.interpreter(run.config, own), own.setup or [])
+        fetch_tasks(run, script.interpreter(run.config, resources), resources.setup or [])
 
 
 def _with_redo(config: Config, dir: str | None, min_score: float | None, share: float | None) -> Config:
+    """Return the config with these arguments written into its [redo] table."""
     table = config.redo.model_dump() if config.redo else {}
     if min_score is not None or share is not None:
         table |= {"min_score": min_score, "share": share}
@@ -155,6 +156,7 @@ def _with_redo(config: Config, dir: str | None, min_score: float | None, share: 
 
 
 def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool) -> TrialFolder | None:
+    """Run the trials, and return their folder. Return None for a dry run, or while jobs are queued."""
     log.info("%s", cost_of(config))
     if dry_run:
         return None
@@ -177,11 +179,11 @@ def _open(settings: Settings, goal: Goal, slurm: bool) -> Folder:
 
 
 def _drive(run: Folder, goal: Goal, slurm: bool, wait: bool) -> bool:
-    """Whether the goal is reached."""
+    """Work towards the goal, on this machine or on SLURM, and return whether it is reached."""
     if not slurm:
         run_here(run, goal, save_snapshot)
     elif queue(run, goal, wait).stage and not wait:
-        log.info("`kletter status %s` shows the progress, and this command the result once it is there", run.path)
+        log.info("`kletter status %s` shows the progress; repeat this command later to get the result", run.path)
         return False
     load_plans(run)
     return True

@@ -1,4 +1,4 @@
-"""What the commands on a run do, as functions."""
+"""The commands that work on a run, as Python functions."""
 
 import logging
 import os
@@ -49,7 +49,10 @@ ConfigLike = Config | str | os.PathLike[str]
 
 
 def run(config: ConfigLike, *, until: str | None = None, shards: int | None = None) -> Status:
-    """Do here whatever is not yet done, up to the stage `until`. `shards` takes an evenly spread trial subset."""
+    """Do all unfinished work on this machine, up to the stage `until`, and return the run's status.
+
+    `shards` limits the run to a trial on that many shards, spread evenly over the corpus.
+    """
     config, goal = load(config), Goal(until, shards)
     if TRANSLATE.name in goal.names("run") and not RunFolder(config.run_dir).exists:
         require_installed(config.engine)  # This should fail before its model is downloaded.
@@ -68,7 +71,10 @@ def submit(
     max_parallel: int | None = None,
     checks: bool = True,
 ) -> Submission:
-    """The same on SLURM; safe to repeat. A dry run queues nothing, and returns its report as `plan`."""
+    """Queue all unfinished work on SLURM, up to the stage `until`. It is safe to call this again.
+
+    `shards` limits the run to a trial, as in `run`. A dry run queues nothing, and returns its report as `plan`.
+    """
     config, goal = load(config).model_copy(deep=True), Goal(until, shards)
     chosen = _choose_throttle(config, max_parallel)
     folder = RunFolder.of(resolve(config))
@@ -85,13 +91,14 @@ def submit(
 
 
 class _ChosenThrottle(Record):
-    """The `max_parallel` that a submit has asked for. It holds until another does, or until the config's changes."""
+    """The `max_parallel` given to `submit`. It holds until another one is given, or the config's value changes."""
 
     configured: int | None
     asked: int | None
 
 
 def _choose_throttle(config: Config, asked: int | None) -> _ChosenThrottle:
+    """Put the `max_parallel` of this or an earlier submit into the config, and return the record to store."""
     if asked is not None and asked < 1:
         raise KletterError("max_parallel must be at least 1")
     chosen = _ChosenThrottle(configured=script.resources(config, TRANSLATE.needs).max_parallel, asked=asked)
@@ -107,7 +114,7 @@ def _choose_throttle(config: Config, asked: int | None) -> _ChosenThrottle:
 
 
 def status(config: ConfigLike) -> Status:
-    """How far the run is, what it has cost, and what needs a look. Also takes a run folder."""
+    """Return the run's progress, cost and problems. `config` may also be a run folder."""
     result = run_status(locate(config))
     for folder in _side_runs(config):
         result.notes.append(f"{folder.command} has a folder of its own: `kletter status {folder.path}`")
@@ -115,12 +122,12 @@ def status(config: ConfigLike) -> Status:
 
 
 def cancel(config: ConfigLike) -> int:
-    """Take the jobs of a run, and of its config's trials and redo, out of the queue. Returns their number."""
+    """Cancel the jobs of a run, and of its config's trials and redo. Return how many there were."""
     return sum(map(slurm_submit.cancel, _all_started(config)))
 
 
 def verify(config: ConfigLike, *, repair: bool = False, slurm: bool = False) -> Verification:
-    """Read every committed file again, on all cores or in a job array.
+    """Check every committed file by reading it again, on all cores or, with `slurm`, in a job array.
 
     With `repair`, lost files are linked or rebuilt without the engine, and damaged ones are set aside.
     """
@@ -153,7 +160,7 @@ def verify(config: ConfigLike, *, repair: bool = False, slurm: bool = False) -> 
 
 
 def usage(*runs: ConfigLike) -> Usage:
-    """The GPU-hours of these runs, each given by its folder, or with its trials and redo by its config."""
+    """Return the GPU-hours of these runs. A folder counts alone, and a config includes its trials and its redo."""
     usages = []
     for folder in {folder.path.resolve(): folder for run in runs for folder in _all_started(run)}.values():
         usages += attempts_usage(survey_if_possible(folder)[0])
@@ -161,18 +168,18 @@ def usage(*runs: ConfigLike) -> Usage:
 
 
 def doctor(config: ConfigLike) -> Iterator[Finding]:
-    """Download the models, and try all that can be tried from here."""
-    own = _load_any(config)
+    """Download the models, check all that can be checked from this machine, and yield the findings."""
+    loaded = _load_any(config)
     try:
-        folder = folder_of(resolve(own) if isinstance(own, Config) else resolve_ablation(own, read_run))
+        folder = folder_of(resolve(loaded) if isinstance(loaded, Config) else resolve_ablation(loaded, read_run))
     except KletterError as error:
         yield Finding("error", "config", str(error))
         return
     yield Finding("ok", "config", "its input and its settings fit together")
     yield from (Finding("ok", key, str(model.path)) for key, model in folder.settings.models.items())
-    yield from examine(folder, Goal(), thorough=True, on_slurm=own.names_a_cluster)
-    if isinstance(own, Config) and own.redo and isinstance(folder, RunFolder):
-        yield from _examine_redo(own, own.redo, folder.settings)
+    yield from examine(folder, Goal(), thorough=True, on_slurm=loaded.names_a_cluster)
+    if isinstance(loaded, Config) and loaded.redo and isinstance(folder, RunFolder):
+        yield from _examine_redo(loaded, loaded.redo, folder.settings)
 
 
 def _examine_redo(config: Config, redo: RedoConfig, parent: RunSettings) -> Iterator[Finding]:
@@ -187,17 +194,20 @@ def _examine_redo(config: Config, redo: RedoConfig, parent: RunSettings) -> Iter
 def show(
     config: ConfigLike, *, id: str | None = None, reason: str | None = None, sample: int = 5, seed: int = 0
 ) -> list[Document]:
-    """Documents of finished shards with their sources: by id, by reject reason or warning, or at random."""
+    """Return finished documents with their sources, picked by id, by reject reason or warning, or at random."""
     return find_documents(_with_results(config), id, reason, sample, seed)
 
 
 def documents(config: ConfigLike, *, sources: bool = False, rejected: bool = False) -> Iterator[Document]:
-    """The translated documents of the finished shards in source order, with their scores; or the rejected ones."""
+    """Yield the translated documents of the finished shards in source order, with their scores.
+
+    `sources` adds each document's source text, and `rejected` yields the rejected documents instead.
+    """
     return all_documents(_with_results(config), sources, rejected)
 
 
 def report(config: ConfigLike) -> Path:
-    """Write the report now, also of an unfinished run, and return its path."""
+    """Write the report now, even if the run is unfinished, and return its path."""
     from kletter_hpc.stages.release.report import write_report
 
     folder = _with_results(config)
@@ -212,6 +222,7 @@ def _with_results(config: ConfigLike) -> RunFolder:
 
 
 def locate(config: ConfigLike) -> Folder:
+    """Return the folder that a config or a path names, whether or not it exists."""
     log_to_stderr()
     if isinstance(config, Config) or not _is_folder(config):
         return folder_at(_load_any(config).run_dir)
@@ -219,6 +230,7 @@ def locate(config: ConfigLike) -> Folder:
 
 
 def started(config: ConfigLike) -> Folder:
+    """Return the folder that a config or a path names, and raise an error if it holds no run."""
     if not (folder := locate(config)).exists:
         if problems := run_status(folder).problems:
             raise KletterError(f"{folder.path}: {problems[0].cause}")
@@ -227,9 +239,10 @@ def started(config: ConfigLike) -> Folder:
 
 
 def _side_runs(config: ConfigLike) -> list[Folder]:
-    if _is_folder(config) or not isinstance(own := _load_any(config), Config):
+    """Return the existing folders of the config's trials and redo."""
+    if _is_folder(config) or not isinstance(loaded := _load_any(config), Config):
         return []
-    return [folder for folder in map(folder_at, own.side_folders.values()) if folder.exists]
+    return [folder for folder in map(folder_at, loaded.side_folders.values()) if folder.exists]
 
 
 def _all_started(config: ConfigLike) -> list[Folder]:
@@ -237,6 +250,7 @@ def _all_started(config: ConfigLike) -> list[Folder]:
 
 
 def load(config: ConfigLike) -> Config:
+    """Return the config, reading it from its file if needed, and set up logging."""
     log_to_stderr()
     return config if isinstance(config, Config) else load_config(config)
 

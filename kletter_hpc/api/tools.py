@@ -1,4 +1,4 @@
-"""What the commands that need no run do, as functions."""
+"""The commands that need no run, as Python functions."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ from kletter_hpc.text.languages import language
 log = logging.getLogger(__name__)
 
 Rows = str | os.PathLike[str] | Iterable[dict[str, Any]]
-"""A JSONL or Parquet file, or dicts."""
+"""The path of a JSONL or Parquet file, or the rows themselves as dicts."""
 
 _LARGEST_PAIR = 256 << 20
 
@@ -31,8 +31,8 @@ def check(
     source: str = "en",
     language_model: str | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """The `faults` and `warnings` of each row with `src` and `mt`, from a file or from dicts."""
-    model = _identifier(language_model)
+    """Yield the `faults` and `warnings` of each row with `src` and `mt`. The rows come from a file or from dicts."""
+    model = _language_model(language_model)
     return check_rows(pair_checker(source, target, model.path if model else None), _rows(pairs))
 
 
@@ -54,19 +54,19 @@ def train_proxy(
     log_to_stderr()
     if (Path(out) / "proxy.json").exists():
         raise KletterError(f"{out} holds a proxy already; name another folder, or remove it")
-    extractor = Extractor(features, language(source).code, language(target).code, _identifier(language_model))
+    extractor = Extractor(features, language(source).code, language(target).code, _language_model(language_model))
     description = train(labels_of(_rows(labels), features == "paired"), extractor, teacher, Path(out))
     log.info("%s", summary(description))
     return description
 
 
 def score(proxy: str | os.PathLike[str], *rows: Rows, language_model: str | None = None) -> Iterator[dict[str, Any]]:
-    """The `proxy_score` of each row with `src` and `mt`, or with `text` alone, by the proxy in this folder."""
+    """Yield the `proxy_score` of each row with `src` and `mt`, or with `text` alone. `proxy` is the proxy's folder."""
     from kletter_hpc.stages.quality.proxy import Proxy, describe
     from kletter_hpc.stages.quality.standalone import score_rows
 
     recorded = describe(Path(proxy)).identifier
-    model = Proxy(Path(proxy), _identifier(language_model or (recorded if recorded != "built-in" else None)))
+    model = Proxy(Path(proxy), _language_model(language_model or (recorded if recorded != "built-in" else None)))
     return (result for each in rows for result in score_rows(model, _rows(each)))
 
 
@@ -79,5 +79,5 @@ def _rows(rows: Rows) -> Iterable[dict[str, Any] | str]:
     )
 
 
-def _identifier(name: str | None) -> Model | None:
+def _language_model(name: str | None) -> Model | None:
     return resolve_file(name, Path.cwd()) if name else None

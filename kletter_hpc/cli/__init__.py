@@ -1,4 +1,4 @@
-"""The `kletter` command: parse, call, print."""
+"""The `kletter` command, which parses its arguments, calls a public function and prints the result."""
 
 import os
 import sys

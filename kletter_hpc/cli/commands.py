@@ -24,10 +24,12 @@ app = typer.Typer(
 ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="The run's TOML file.")]
 ConfigOrFolder = Annotated[Path, Argument(metavar="CONFIG", help="The run's TOML file, or its folder.")]
 Until = Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")]
-Shards = Annotated[int | None, Option(metavar="N", help="A trial on N evenly spread shards.")]
-Target = Annotated[str, Option(metavar="CODE", help="The language of mt.")]
-Source = Annotated[str, Option(metavar="CODE", help="The language of src.")]
-LanguageModel = Annotated[str | None, Option(metavar="FILE", help="A fastText file, here or on the Hub.")]
+Shards = Annotated[int | None, Option(metavar="N", help="Translate only N evenly spread shards, as a trial.")]
+Target = Annotated[str, Option(metavar="CODE", help="The language of the translations (the field mt).")]
+Source = Annotated[str, Option(metavar="CODE", help="The language of the sources (the field src).")]
+LanguageModel = Annotated[
+    str | None, Option(metavar="FILE", help="A fastText language identifier, as a local file or on the Hub.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -47,7 +49,7 @@ def _options(
 
 
 @app.command()
-def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where it works.")] = Path("demo")) -> None:
+def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="The folder to work in.")] = Path("demo")) -> None:
     """Run the pipeline on a bundled sample, on a CPU."""
     from kletter_hpc.cli.starters import run_demo
 
@@ -59,9 +61,11 @@ def init(
     template: Annotated[
         str, Argument(metavar="TEMPLATE", help="b200, cascade, paper, single-gpu, openai, cpu or ablate.")
     ],
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="By default TEMPLATE.toml; - prints it.")] = None,
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="The file to write, by default TEMPLATE.toml. Give - to print it.")
+    ] = None,
 ) -> None:
-    """Write a commented config."""
+    """Write a commented config from a template."""
     from kletter_hpc.cli.starters import write_template
 
     write_template(template, file)
@@ -69,7 +73,7 @@ def init(
 
 @app.command()
 def run(config: ConfigFile, until: Until = None, shards: Shards = None) -> None:
-    """Do here whatever is not yet done."""
+    """Do the run's unfinished work on this machine."""
     kletter_hpc.run(config, until=until, shards=shards)
 
 
@@ -81,9 +85,9 @@ def submit(
     wait: Annotated[bool, Option("--wait", help="Return when the work is complete.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the scripts and an estimate; queue nothing.")] = False,
     max_parallel: Annotated[int | None, Option(metavar="N", help="Translate N shards at once, from now on.")] = None,
-    checks: Annotated[bool, Option(help="Try the resources and interpreters from here first.")] = True,
+    checks: Annotated[bool, Option(help="Check the SLURM resources and the interpreters before queueing.")] = True,
 ) -> None:
-    """Do it on SLURM. Safe to repeat."""
+    """Queue the run's unfinished work on SLURM. It is safe to repeat."""
     submission = kletter_hpc.submit(
         config,
         until=until,
@@ -102,9 +106,9 @@ def status(
     config: ConfigOrFolder,
     json: Json = False,
     watch: Annotated[bool, Option("--watch", help="Repeat until the run is complete.")] = False,
-    interval: Annotated[float, Option(min=2, help="Seconds between looks with --watch.")] = 30,
+    interval: Annotated[float, Option(min=2, help="Seconds between updates with --watch.")] = 30,
 ) -> None:
-    """Show progress, cost and what needs a look."""
+    """Show the run's progress, cost and problems."""
     from kletter_hpc.cli.show_status import print_status
 
     while True:
@@ -139,13 +143,15 @@ def verify(
     print(f"{result.rows:,} input rows: {result.translated:,} translated, {result.rejected:,} rejected")
     if result.repaired:
         print("\n  ".join([f"{len(result.repaired):,} problems were dealt with:", *result.repaired[:20]]))
-        print("Run or submit again to have any withdrawn task redone.")
+        print("Run or submit again to redo any task whose files could not be rebuilt.")
     if result.problems:
-        remedy = "`kletter verify --repair` mends what it can, and deletes no translation."
+        remedy = "`kletter verify --repair` repairs what it can, and deletes no translation."
         lines = ["the run does not verify:", *result.problems[:20]]
         raise KletterError("\n  ".join(lines) + ("\nThese cannot be repaired here." if repair else f"\n{remedy}"))
     if result.unfinished:
-        raise KletterError(f"what is committed is whole, but {len(result.unfinished):,} shards are not translated yet")
+        raise KletterError(
+            f"the finished files are intact, but {len(result.unfinished):,} shards are not translated yet"
+        )
     print("every row is in exactly one place, in source order, and every file is whole")
 
 
@@ -165,13 +171,15 @@ def check(
 @app.command()
 def show(
     config: ConfigOrFolder,
-    id: Annotated[str | None, Option("--id", metavar="ID", help="The documents with this id.")] = None,
-    reason: Annotated[str | None, Option(help="Rejects with this reason, or `any`; or a warning.")] = None,
+    id: Annotated[str | None, Option("--id", metavar="ID", help="Show the documents with this id.")] = None,
+    reason: Annotated[
+        str | None, Option(help="Show documents with this reject reason or warning; `any` shows rejects of any reason.")
+    ] = None,
     sample: Annotated[int, Option(metavar="N", min=1, help="How many to show.")] = 5,
     seed: Annotated[int, Option(help="Another seed gives another sample.")] = 0,
     json: Json = False,
 ) -> None:
-    """Put source and translation side by side."""
+    """Show sources and translations side by side."""
     from kletter_hpc.cli.pairs import print_documents
 
     print_documents(kletter_hpc.show(config, id=id, reason=reason, sample=sample, seed=seed), json)
@@ -179,7 +187,7 @@ def show(
 
 @app.command()
 def report(config: ConfigOrFolder) -> None:
-    """Write the report now, also of an unfinished run."""
+    """Write the report now, even if the run is unfinished."""
     print(kletter_hpc.report(config))
 
 
@@ -204,9 +212,9 @@ class UsageFormat(StrEnum):
 @app.command()
 def usage(
     runs: Annotated[list[Path], Argument(metavar="CONFIG...", help="Config files or run folders.")],
-    format: Annotated[UsageFormat, Option(help="How to write it.")] = UsageFormat.table,
+    format: Annotated[UsageFormat, Option(help="The output format.")] = UsageFormat.table,
     json: Json = False,
-    output: Annotated[Path | None, Option(metavar="FILE", help="Replace this file atomically.")] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Write to this file, replacing it atomically.")] = None,
 ) -> None:
     """Count the GPU-hours of every attempt, over one run or several."""
     from kletter_hpc.cli.show_usage import render
@@ -220,7 +228,7 @@ def usage(
 
 
 app.add_typer(experiments.app)
-proxy = typer.Typer(help="Train and use a quality proxy apart from any run.", no_args_is_help=True)
+proxy = typer.Typer(help="Train and use a quality proxy without a run.", no_args_is_help=True)
 app.add_typer(proxy, name="proxy")
 
 
@@ -228,9 +236,11 @@ app.add_typer(proxy, name="proxy")
 def proxy_train(
     labels: Annotated[Path, Argument(metavar="LABELS", help="Rows with src, mt, score and maybe group.", exists=True)],
     out: Annotated[Path, Option(metavar="DIR", help="The model folder to write.")],
-    target_only: Annotated[bool, Option("--target-only", help="Read the translation alone.")] = False,
-    paper: Annotated[bool, Option("--paper", help="Target-only, with just the paper's features.")] = False,
-    teacher: Annotated[str | None, Option(metavar="NAME", help="What gave the scores, for the record.")] = None,
+    target_only: Annotated[bool, Option("--target-only", help="Let the proxy see only the translation.")] = False,
+    paper: Annotated[bool, Option("--paper", help="Like --target-only, with only the paper's features.")] = False,
+    teacher: Annotated[
+        str | None, Option(metavar="NAME", help="The model that gave the scores; it is only recorded.")
+    ] = None,
     target: Target = "de",
     source: Source = "en",
     language_model: LanguageModel = None,

@@ -17,6 +17,7 @@ from kletter_hpc.stages.documents import Document
 
 
 def print_line(row: object) -> None:
+    """Print a row as one line of JSON."""
     sys.stdout.buffer.write(to_json(row, inf_nan_mode="null", bytes_mode="base64") + b"\n")
 
 
@@ -64,7 +65,7 @@ def print_documents(documents: list[Document], as_json: bool) -> None:
             title += f"\nrejected as {document.reason}: {record['detail']}"
             pairs = [(source[slice(*record["failed_span"] or [None])], text)]
         else:
-            title += f"\nwarnings: {', '.join(record['warnings'])}" * bool(record["warnings"])
+            title += f"\nwarnings: {', '.join(record['warnings'])}" if record["warnings"] else ""
             left, right = source.strip().split("\n"), text.strip().split("\n")
             pairs = list(zip(left, right, strict=True)) if len(left) == len(right) else [(source, text)]
         table = Table(box=box.MINIMAL, expand=True)

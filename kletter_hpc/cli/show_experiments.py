@@ -8,8 +8,10 @@ from kletter_hpc.experiments.tune.records import Candidate, Tuning
 from kletter_hpc.stages.release.results import CORE, Results
 
 
-def _estimate(own: Estimate | None, form: str = ".3f", scale: float = 1) -> str:
-    return f"{scale * own.value:{form}} ±{scale * (own.high - own.value):{form.lstrip('+')}}" if own else ""
+def _estimate(estimate: Estimate | None, form: str = ".3f", scale: float = 1) -> str:
+    if not estimate:
+        return ""
+    return f"{scale * estimate.value:{form}} ±{scale * (estimate.high - estimate.value):{form.lstrip('+')}}"
 
 
 def _hours(hours: float | None) -> str:
@@ -39,7 +41,7 @@ def _candidates(candidates: list[Candidate]) -> list[str]:
         lines.append("An engine without GPUs of its own counts as one GPU.")
     for each in candidates:
         if each.error:
-            lines.append(f"{each.name} failed: {each.error}" + f" (log: {each.log})" * bool(each.log))
+            lines.append(f"{each.name} failed: {each.error}" + (f" (log: {each.log})" if each.log else ""))
         if each.faults:
             lines.append(f"{each.name}, faults in {each.chunks:,} chunks: {counts(each.faults)}")
         if each.objection:
@@ -55,21 +57,28 @@ def tuning_text(tuning: Tuning) -> str:
         else:
             lines.append(f"\n{tuning.chosen} is the fastest that is not measurably worse than {tuning.reference}.")
         if not all(each.steady for each in tuning.candidates if each.name in (tuning.chosen, tuning.reference)):
-            lines.append("That rests on rates that were not steady.")
+            lines.append("This choice rests on rates that were not steady; see the note marked *.")
         lines.append(f"Its config is {tuning.config}")
     return "\n".join(lines)
 
 
 def cascade_text(cascade: Cascade) -> str:
     rows = [
-        [f"{p.share:.0%}", _hours(p.gpu_hours), _estimate(p.score), f"{p.at_random:.3f}", f"{p.by_teacher:.3f}"]
-        for p in cascade.points
+        [
+            f"{point.share:.0%}",
+            _hours(point.gpu_hours),
+            _estimate(point.score),
+            f"{point.at_random:.3f}",
+            f"{point.by_teacher:.3f}",
+        ]
+        for point in cascade.points
     ]
     rows.append(["no drafts", _hours(cascade.candidates[1].gpu_hours), _estimate(cascade.strong_alone)])
     curve = table(["share redone", "GPU-hours", "score", "picked at random", "picked by the teacher"], rows)
     note = (
-        f"The teacher's mean on {cascade.documents:,} documents; rejects are redone at any share. The proxy has learnt "
-        "from these alone,\nand a real run's from its whole pilot. Set redo.share by this table."
+        f"Scores are the teacher's mean on {cascade.documents:,} documents; rejects are redone at any share.\n"
+        "The proxy has learnt from these documents alone, whereas a real run's learns from its whole pilot.\n"
+        "Set redo.share by this table."
     )
     return "\n".join([*_candidates(cascade.candidates), "", curve, "", note])
 
@@ -86,12 +95,12 @@ def results_text(results: Results) -> str:
         ]
         for name, arm in results.arms.items()
     ]
-    verdicts = {"one seed": "beyond the questions' noise, but one seed cannot show that of training"}
+    verdicts = {"one seed": "larger than the benchmarks' noise, but one seed cannot show the noise of training"}
     differences = [
-        f"{own.arm} against {own.other}: {_estimate(own.difference, '+.1f', 100)}, "
-        + verdicts.get(own.verdict, own.verdict)
-        for own in results.differences
-        if own.measure == CORE
+        f"{pair.arm} against {pair.other}: {_estimate(pair.difference, '+.1f', 100)}, "
+        + verdicts.get(pair.verdict, pair.verdict)
+        for pair in results.differences
+        if pair.measure == CORE
     ]
     note = f"Means over {len(results.seeds)} seeds, with 95% intervals. Paired differences in {CORE}:"
     return "\n".join([table(headings, rows), "", note, *differences])

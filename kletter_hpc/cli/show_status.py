@@ -16,10 +16,13 @@ def print_status(status: Status, clear: bool = False) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if clear:
         console.clear()
-    console.print(f"{status.run}{': complete' * status.complete}")
+    console.print(f"{status.run}{': complete' if status.complete else ''}")
     if status.stages:
         states = get_args(State)
-        rows = [[stage, *(f"{own[s]:,}" if s in own else "" for s in states)] for stage, own in status.stages.items()]
+        rows = [
+            [stage, *(f"{by_state[state]:,}" if state in by_state else "" for state in states)]
+            for stage, by_state in status.stages.items()
+        ]
         console.print(f"\n{table(['stage', *states], rows)}\n")
         for label, text in _facts(status).items():
             if text:
@@ -39,15 +42,16 @@ def _facts(status: Status) -> dict[str, str]:
     left = f", about {duration(status.seconds_left)} left" if status.seconds_left else ""
     return {
         "documents": f"{documents.translated:,} translated, {documents.rejected:,} rejected, of {documents.total:,}"
-        * bool(documents.total),
+        if documents.total
+        else "",
         "redone": f"{redone.translated:,} translated, {redone.rejected:,} rejected, of {redone.total:,}"
         if redone
         else "",
         "models": counts(status.models),
-        "tokens": f"{tokens.source_done:,} of {tokens.source:,} source tokens done" * bool(tokens.source),
-        "speed": f"{status.tokens_per_second:,.0f} tokens/s{left}" * bool(status.tokens_per_second),
+        "tokens": f"{tokens.source_done:,} of {tokens.source:,} source tokens done" if tokens.source else "",
+        "speed": f"{status.tokens_per_second:,.0f} tokens/s{left}" if status.tokens_per_second else "",
         "rejects": f"{counts(status.rejects)}; they hold {tokens.rejected:,} source tokens" if status.rejects else "",
-        "retries": f"{counts(status.retries)}; they cost {tokens.wasted:,} tokens" * bool(status.retries),
+        "retries": f"{counts(status.retries)}; they cost {tokens.wasted:,} tokens" if status.retries else "",
         "warnings": counts(status.warnings),
         "GPU-hours": f"{status.gpu_hours:,.2f}, {status.gpu_hours_source}{needed}" if status.gpu_hours else "0",
     }

@@ -21,7 +21,7 @@ def _table(usage: Usage) -> str:
         for number, (name, totals) in enumerate(groups.items()):
             values = totals.model_dump().items()
             cells = ["" if v is None else f"{v:,.3f}" if k.endswith("gpu_hours") else f"{v:,.0f}" for k, v in values]
-            rows.append([key * (number == 0), name, *cells])
+            rows.append([key if number == 0 else "", name, *cells])
         rows.append([])
     slow = [f"slow node: {node} generates at {share:.0%} of the median" for node, share in usage.slow_nodes.items()]
     return "\n".join([table(["by", "", *_HEADINGS], rows, left=2), "", usage.source, *slow, ""])

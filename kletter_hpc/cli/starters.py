@@ -1,4 +1,4 @@
-"""The commands that start a newcomer off: init and demo."""
+"""The commands init and demo, which give a new user a first config and a first run."""
 
 import shutil
 import sys

@@ -1,1 +1,1 @@
-"""SLURM: submitting, requeueing and accounting."""
+"""Submitting, requeueing and accounting for a run's jobs on SLURM."""

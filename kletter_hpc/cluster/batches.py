@@ -1,4 +1,4 @@
-"""Calling sbatch so that every job is on a ticket, whatever happens to the process that submits."""
+"""Calling sbatch so that every job is recorded on a ticket, even if the submitting process dies."""
 
 import os
 import secrets
@@ -15,6 +15,7 @@ from kletter_hpc.store.stage import Needs
 
 
 def batch_name(config: SiteConfig, what: str) -> str:
+    """Return a unique job name, by which the job can be found if its id was never stored."""
     return script.job_name(config, what, secrets.token_hex(3))
 
 
@@ -55,5 +56,6 @@ def sbatch(
 
 
 def cancel_jobs(jobs: list[str]) -> None:
+    """Cancel these jobs, except the one in which this process runs."""
     if others := [job for job in jobs if job != os.environ.get("SLURM_JOB_ID")]:
         slurm.call("scancel", "--quiet", *others)

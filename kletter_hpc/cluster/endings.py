@@ -1,4 +1,7 @@
-"""Why an attempt ended. SLURM's accounting does not tell a preemption from a time limit once a job requeues itself."""
+"""Finding out why an attempt (one start of a task) ended.
+
+SLURM's accounting is not enough: it cannot tell a preemption from a time limit once a job requeues itself.
+"""
 
 import shutil
 from collections import defaultdict
@@ -9,8 +12,8 @@ from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Heartbeat
 from kletter_hpc.store.folder import Folder
 
-_STREAK = 3
-_STATES = {
+_GIVE_UPS_TO_STOP = 3
+_OUTCOME_OF_STATE = {
     "CANCELLED": "cancelled",
     "PREEMPTED": "preempted",
     "TIMEOUT": "time_limit",
@@ -21,7 +24,7 @@ _STATES = {
 
 
 class Ending(NamedTuple):
-    """What the batch script saw after its task."""
+    """The state of a job as its batch script saw it after the task had ended."""
 
     time: float
     state: str
@@ -38,7 +41,7 @@ def followups_folder(run: Folder) -> Path:
 
 
 def read_endings(run: Folder) -> dict[tuple[str, int], Ending]:
-    """By job id and restart count. The batch script puts all of it in the name of an empty file."""
+    """Return the endings by job id and restart count. The batch script stores each in the name of an empty file."""
     endings = {}
     for name in files.names(endings_folder(run)):
         job, restart, time, state, preempted, requeued = name.split("-")
@@ -47,10 +50,11 @@ def read_endings(run: Folder) -> dict[tuple[str, int], Ending]:
 
 
 def outcome(beat: Heartbeat | None, ending: Ending | None, slurm_state: str | None) -> str:
+    """Return how an attempt ended, such as "done" or "preempted", or "running" if it has not."""
     if beat and beat.outcome in ("done", "superseded") and slurm_state != "NODE_FAIL":
         return beat.outcome
-    if slurm_state in _STATES:
-        return _STATES[slurm_state]
+    if slurm_state in _OUTCOME_OF_STATE:
+        return _OUTCOME_OF_STATE[slurm_state]
     if ending and ending.preempted:
         return "preempted"
     if beat and beat.signals[:1] == ["SIGUSR2"]:
@@ -77,19 +81,21 @@ def followup_failures(run: Folder) -> dict[str, list[str]]:
 
 
 def note_giving_up(run: Folder, stage: str, task: str) -> None:
+    """Record that a task has given up, together with the number of tasks that its stage has committed so far."""
     files.replace(_gave_up_folder(run) / f"{stage}-{len(run.committed(stage))}-{task}", b"")
 
 
 def fails_throughout(run: Folder, stage: str) -> bool:
-    """Return whether several tasks have given up since the stage's last commit. The others would most likely too."""
+    """Return whether several tasks have given up since the stage's last commit, so that the rest would likely fail."""
     names = files.names(_gave_up_folder(run))
-    if len(names) < _STREAK:
+    if len(names) < _GIVE_UPS_TO_STOP:
         return False
     since_last_commit = f"{stage}-{len(run.committed(stage))}-"
-    return sum(name.startswith(since_last_commit) for name in names) >= _STREAK
+    return sum(name.startswith(since_last_commit) for name in names) >= _GIVE_UPS_TO_STOP
 
 
 def forgive_giving_up(run: Folder) -> None:
+    """Forget which tasks have given up, so that their stages may start tasks again."""
     shutil.rmtree(_gave_up_folder(run), ignore_errors=True)
 
 

@@ -1,4 +1,4 @@
-"""What runs inside a job. submitit pickles these functions by name, with plain strings as arguments."""
+"""The code that runs inside a job. submitit pickles these functions by name, with plain strings as arguments."""
 
 import contextlib
 import logging
@@ -23,12 +23,15 @@ from kletter_hpc.store.attempts import Attempt, Place, read_heartbeats
 
 log = logging.getLogger(__name__)
 
-# Well within the warning before a time limit, and within SLURM's default KillWait.
+# This is well within the warning before a time limit, and within SLURM's default KillWait.
 _STOP_SECONDS = 15
 
 
 def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
-    """Do one task and end the process. Manifests say what is done, since submitit's results mislead across attempts."""
+    """Do one task and end the process.
+
+    Only manifests say what is done, because submitit's result files may come from an earlier attempt.
+    """
     run, stop = folder_at(Path(run_dir)), threading.Event()
     stage = kind_of(run).stages[stage_name]
     needs = Work(stage, [task], restoring).needs
@@ -65,6 +68,7 @@ def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
 
 
 def _exit_status(attempt: Attempt) -> int:
+    """Return 0 if the task is done, RETRY if the job should be requeued, and 1 if it should not."""
     if attempt.task_committed:
         return 0
     if attempt.stage_halted:
@@ -98,7 +102,7 @@ def _place(requested_gpus: int) -> Place:
 
 
 def _stop_on_signals(attempt: Attempt, stop: threading.Event) -> None:
-    """In place of submitit's handlers, which ignore a preemption and requeue from inside the handler."""
+    """Stop the attempt on a signal. submitit's handlers ignore a preemption and requeue from inside the handler."""
 
     def on_signal(number: int, _: object) -> None:
         attempt.beat.signals.append(signal.Signals(number).name)
@@ -108,7 +112,7 @@ def _stop_on_signals(attempt: Attempt, stop: threading.Event) -> None:
         stop.wait()
         with contextlib.suppress(OSError):
             attempt.write_beat()
-        time.sleep(_STOP_SECONDS)  # an engine that is still starting cannot be asked to stop
+        time.sleep(_STOP_SECONDS)  # An engine that is still starting cannot be asked to stop.
         attempt.beat.outcome = "interrupted" if attempt.beat.outcome == "running" else attempt.beat.outcome
         with contextlib.suppress(OSError):
             attempt.write_beat()
@@ -125,7 +129,7 @@ def _open_log(attempt: Attempt) -> None:
     place.log = str(log_folder(attempt.run.config) / f"{attempt.stage}-{attempt.task}-{attempt.id}.log")
     print(f"this attempt's log is {place.log}", flush=True)
     with open(place.log, "ab") as file:
-        for stream in (1, 2):  # by descriptor, so that the engine's processes follow
+        for stream in (1, 2):  # Redirecting the descriptors also catches the output of the engine's processes.
             os.dup2(file.fileno(), stream)
     log_to_stderr()
     log.info("job %s, restart %d, on %s with %d GPUs", place.job, place.restart, place.node, place.gpus)

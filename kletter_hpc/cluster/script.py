@@ -1,4 +1,4 @@
-"""The batch scripts: what submitit is told, and the shell around its command."""
+"""Building the batch scripts: the parameters for submitit, and the shell lines around its command."""
 
 import math
 import os
@@ -32,7 +32,7 @@ def log_folder(config: SiteConfig) -> Path:
 
 
 def job_log(config: SiteConfig, job: str) -> Path:
-    """What a job prints before and after its task."""
+    """Return the path of the log that holds what a job prints before and after its task."""
     return log_folder(config) / "slurm" / f"{job}_0_log.out"
 
 
@@ -51,43 +51,46 @@ def resources(config: SiteConfig, needs: Needs) -> Resources:
     return asked
 
 
-def asks_for_gpus_raw(own: Resources) -> bool:
-    return any(key.startswith("gpus") or (key == "gres" and "gpu" in str(value)) for key, value in own.sbatch.items())
+def asks_for_gpus_raw(asked: Resources) -> bool:
+    """Return whether the `sbatch` table asks for GPUs itself, with an option such as `gres`."""
+    return any(key.startswith("gpus") or (key == "gres" and "gpu" in str(value)) for key, value in asked.sbatch.items())
 
 
-def interpreter(config: SiteConfig, own: Resources) -> str:
-    python = own.python or ("python" if own.container else sys.executable)
+def interpreter(config: SiteConfig, asked: Resources) -> str:
+    """Return the shell words that start a job's Python, including its container."""
+    python = asked.python or ("python" if asked.container else sys.executable)
     path = str(config.path(python)) if "/" in python else python
-    return f"{own.container or ''} {shlex.quote(path)}".strip()
+    return f"{asked.container or ''} {shlex.quote(path)}".strip()
 
 
 def executor(config: SiteConfig, needs: Needs, name: str, throttle: int | None = None) -> "submitit.SlurmExecutor":
+    """Return a submitit executor for jobs with these needs. `throttle` limits an array's running tasks."""
     import submitit
 
-    own, folder = resources(config, needs), log_folder(config) / "slurm"
+    asked, folder = resources(config, needs), log_folder(config) / "slurm"
     if re.search(r"[%\\\n]", str(folder)):
         raise KletterError(f"SLURM would misread the % or \\ in {folder}; set slurm.logs or run.dir to another name")
+    # Some sites do not requeue a job unless it asks for that.
     options: dict[str, Any] = {"requeue": True, "chdir": str(config.folder)}
-    # Also for sites whose default is not to requeue. A time of 0 is no limit.
-    limit = minutes(own.time or 0)
+    limit = minutes(asked.time or 0)  # A time of 0 means no limit.
     if needs is FOLLOWUP:
         # It is queued before the tasks that it will wait for, and carries on by itself if they never are.
         options["begin"] = "now+600"
     before = ["before.sh", "followup.sh"] if needs is FOLLOWUP else ["before.sh"]
-    result = submitit.SlurmExecutor(folder, python=interpreter(config, own))
+    result = submitit.SlurmExecutor(folder, python=interpreter(config, asked))
     result.update_parameters(
         job_name=name,
-        partition=own.partition,
-        account=own.account,
-        qos=own.qos,
-        constraint=own.constraint,
-        time=own.time,
-        mem=own.memory,
+        partition=asked.partition,
+        account=asked.account,
+        qos=asked.qos,
+        constraint=asked.constraint,
+        time=asked.time,
+        mem=asked.memory,
         wckey=None,
         nodes=needs.nodes(config),
         ntasks_per_node=1,
-        cpus_per_task=own.cpus,
-        gpus_per_node=None if asks_for_gpus_raw(own) else own.gpus_per_node or None,
+        cpus_per_task=asked.cpus,
+        gpus_per_node=None if asks_for_gpus_raw(asked) else asked.gpus_per_node or None,
         array_parallelism=throttle or sys.maxsize,
         signal_delay_s=max(1, int(min(30, 5 * limit or 30))),
         stderr_to_stdout=True,
@@ -96,17 +99,18 @@ def executor(config: SiteConfig, needs: Needs, name: str, throttle: int | None =
         srun_args=[
             "--cpu-bind=none",
             "--export=ALL",
-            f"--cpus-per-task={own.sbatch.get('cpus-per-task', own.cpus)}",
-            *(own.srun or []),
+            f"--cpus-per-task={asked.sbatch.get('cpus-per-task', asked.cpus)}",
+            *(asked.srun or []),
         ],
-        setup=[*(_shell(name, config, limit) for name in before), *(own.setup or [])],
+        setup=[*(_shell(name, config, limit) for name in before), *(asked.setup or [])],
         teardown=None if needs is FOLLOWUP else [_shell("after.sh", config, limit)],
-        additional_parameters={key: value for key, value in (options | own.sbatch).items() if value is not False},
+        additional_parameters={key: value for key, value in (options | asked.sbatch).items() if value is not False},
     )
     return result
 
 
 def script_text(config: SiteConfig, needs: Needs, what: str, tasks: int = 1) -> str:
+    """Return the batch script that would be submitted for this many tasks."""
     maker = executor(config, needs, job_name(config, what), resources(config, needs).max_parallel)
     if tasks > 1:
         maker.parameters["map_count"] = tasks
@@ -114,6 +118,7 @@ def script_text(config: SiteConfig, needs: Needs, what: str, tasks: int = 1) -> 
 
 
 def _shell(name: str, config: SiteConfig, limit_minutes: float) -> str:
+    """Return a shell template with its @PLACEHOLDERS@ filled in."""
     run = Folder(config.run_dir)
     values = {
         "ENDINGS": shlex.quote(str(endings_folder(run))),
@@ -128,17 +133,17 @@ def _shell(name: str, config: SiteConfig, limit_minutes: float) -> str:
 @contextmanager
 def submitting_environment(config: SiteConfig, needs: Needs) -> Iterator[None]:
     """Hide the variables of the job that submits, and those by which sbatch would overrule the config."""
-    own = resources(config, needs)
+    asked = resources(config, needs)
     given = {
-        "PARTITION": own.partition,
-        "ACCOUNT": own.account,
-        "QOS": own.qos,
-        "CONSTRAINT": own.constraint,
-        "TIMELIMIT": own.time,
+        "PARTITION": asked.partition,
+        "ACCOUNT": asked.account,
+        "QOS": asked.qos,
+        "CONSTRAINT": asked.constraint,
+        "TIMELIMIT": asked.time,
     }
     names = {f"SBATCH_{name}" for name, value in given.items() if value} | {
         "SBATCH_JOB_NAME",
-        "SBATCH_CLUSTERS",  # the other commands would not see the jobs; SLURM_CLUSTERS serves all
+        "SBATCH_CLUSTERS",  # squeue would not see such jobs. SLURM_CLUSTERS applies to all commands.
         "CUDA_VISIBLE_DEVICES",
     }
     kept = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")

@@ -1,4 +1,7 @@
-"""Run in a stage's own interpreter on the login node: can it do that stage? Reads the frozen run on stdin."""
+"""Checking on the login node that a stage's own interpreter can do that stage.
+
+When this module is run as a program, it reads the run's settings from stdin.
+"""
 
 import json
 import sys
@@ -11,7 +14,7 @@ from kletter_hpc.store.folder import Folder
 
 
 def check_environment(run: Folder, stage: str, thorough: bool) -> list[str]:
-    """Return warnings, and raise what would stop a task."""
+    """Return warnings about this environment, and raise an error for anything that would stop a task of the stage."""
     for model in run.settings.models.values():
         if not model.path.exists():
             raise KletterError(f"it cannot see {model.path}; bind that folder into the container")

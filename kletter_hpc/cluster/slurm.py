@@ -18,6 +18,8 @@ class SlurmError(KletterError):
 
 
 class QueuedJob(NamedTuple):
+    """A job as squeue lists it."""
+
     name: str
     state: str
     reason: str
@@ -28,13 +30,15 @@ class QueuedJob(NamedTuple):
 
 
 class AccountedAttempt(NamedTuple):
+    """One start of a job as sacct lists it."""
+
     job: str
     name: str
     state: str
     start: int | None
     seconds: int
     gpus: int | None
-    """None where the site does not account for GPUs."""
+    """The allocated GPUs, or None if the site does not account for GPUs."""
     node: str
 
 
@@ -45,6 +49,7 @@ def not_installed(command: str) -> SlurmError:
 
 
 def call(*command: str, input: str | None = None, timeout: float = 120) -> str:
+    """Run a SLURM command and return its output. Raise a SlurmError if it fails."""
     # A user's SQUEUE_PARTITION would hide jobs, which would then be queued twice.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_", "SCANCEL_"))}
     try:
@@ -66,7 +71,7 @@ def call(*command: str, input: str | None = None, timeout: float = 120) -> str:
 
 
 def queue(users: Collection[str], names: Collection[str], timeout: float = 120) -> dict[str, QueuedJob]:
-    """By id, as in 12 or 12_3. Jobs that ended in the last minutes are among them."""
+    """Return these users' jobs with these names, by id (such as 12 or 12_3). Jobs that have just ended are included."""
     if not names:
         return {}
     options = ("--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r|%j")
@@ -78,7 +83,7 @@ def queue(users: Collection[str], names: Collection[str], timeout: float = 120) 
 
 
 def accounting(jobs: dict[str, str], timeout: float = 120) -> list[AccountedAttempt] | None:
-    """Every attempt of these jobs (names by id), oldest first. None where there is no accounting."""
+    """Return every attempt of these jobs, oldest first, or None if sacct fails. `jobs` maps ids to names."""
     if not jobs:
         return []
     options = ("--duplicates", "--allocations", "--noheader", "--parsable2", "--allusers")
@@ -89,7 +94,7 @@ def accounting(jobs: dict[str, str], timeout: float = 120) -> list[AccountedAtte
         return None
     rows = []
     for job, state, start, seconds, tres, node, name in (line.split("|", 6) for line in lines):
-        if name == jobs.get(job.partition("_")[0]):  # SLURM reuses ids
+        if name == jobs.get(job.partition("_")[0]):  # SLURM reuses ids, so the name must match too.
             gpus = re.search(r"(?:^|,)gres/gpu=(\d+)", tres)
             began = int(start) if start.isdigit() and tres else None
             rows.append(AccountedAttempt(job, name, state.split()[0], began, int(seconds), gpus and int(gpus[1]), node))
@@ -97,7 +102,7 @@ def accounting(jobs: dict[str, str], timeout: float = 120) -> list[AccountedAtte
 
 
 def was_preempted(job: str) -> bool:
-    """Ask the controller. The accounting database hears of a preemption only some time later."""
+    """Return whether the job was preempted. This asks the controller, since the accounting database lags behind."""
     return bool(re.search(r" PreemptTime=\d", call("scontrol", "--oneliner", "show", "job", job)))
 
 
@@ -108,4 +113,5 @@ def max_array_size() -> int:
 
 
 def is_submit_limit(error: Exception) -> bool:
+    """Return whether sbatch failed because the site allows no more jobs in the queue."""
     return bool(re.search(r"SubmitJob|MaxSubmit|temporarily unavailable", str(error), re.IGNORECASE))

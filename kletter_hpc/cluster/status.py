@@ -1,4 +1,4 @@
-"""How far a run is, what it has cost, and what needs a look."""
+"""Working out a run's progress, cost and problems."""
 
 from collections import Counter
 
@@ -21,27 +21,31 @@ _SLURM_SECONDS = 5
 
 
 class Problem(BaseModel):
+    """Something that keeps a task or a stage from finishing."""
+
     stage: str
     task: str = ""
-    """This is empty if the problem is the whole stage's."""
+    """The task's name, or an empty string if the problem concerns the whole stage."""
     cause: str
     job: str | None = None
     log: str | None = None
 
 
 class Status(Counts):
+    """A run's progress, cost and problems, as `kletter status` shows them."""
+
     run: str
     complete: bool = False
     stages: dict[str, dict[str, int]] = Field(default={})
     """The number of each stage's tasks that are done, running, queued, waiting, stuck or cancelled."""
     tokens_per_second: float = 0
-    """The useful output of the tasks that are running now."""
+    """The rate at which the running tasks produce tokens of accepted translations."""
     seconds_left: float | None = None
-    """An estimate for translate, if as many tasks keep running."""
+    """The estimated time until the translate stage ends, if as many tasks keep running."""
     gpu_hours: float = 0
     gpu_hours_source: str = ""
     gpu_hours_left: float | None = None
-    """An estimate from this run's own rate."""
+    """The GPU-hours that the translation still needs, estimated from this run's own rate."""
     problems: list[Problem] = Field(default=[])
     notes: list[str] = Field(default=[])
 
@@ -63,7 +67,7 @@ def run_status(run: Folder) -> Status:
         status.notes.append(f"Jobs in the queue are not shown: {trouble}")
     for state in graph.states.values():
         _add_stage(status, survey, state)
-    _project(status, beats, [usage for usage in usages if usage.stage == translating])
+    _estimate_remaining(status, beats, [usage for usage in usages if usage.stage == translating])
     _add_followup(status, survey)
     if not status.complete and survey.cancelled:
         status.notes.append(f"This run was cancelled. To resume, run {run.command}.")
@@ -88,7 +92,7 @@ def _add_stage(status: Status, survey: Survey, state: StageState) -> None:
     ]
     if lost := len(state.restorable) or (len(state.strays) if state.stage.paid and not state.known else 0):
         status.notes.append(
-            f"Files beside {lost:,} translated ones are lost. {run.command} rebuilds them without the engine."
+            f"The side files of {lost:,} translated shards are lost. {run.command} rebuilds them without the engine."
         )
     elif state.unpublished and not state.problem:
         example = next(iter(state.unpublished.values())).published
@@ -108,7 +112,7 @@ def _add_followup(status: Status, survey: Survey) -> None:
             status.notes.append(f"The follow-up job {job} {what}, and was tried again. Its log is {log}")
 
 
-def _project(status: Status, beats: list[Heartbeat], usages: list[AttemptUsage]) -> None:
+def _estimate_remaining(status: Status, beats: list[Heartbeat], usages: list[AttemptUsage]) -> None:
     left = status.tokens.source - status.tokens.source_done
     live = [
         (beat, beat.updated - beat.ready) for beat in beats if beat.alive and beat.ready and beat.updated > beat.ready

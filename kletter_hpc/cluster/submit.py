@@ -1,4 +1,4 @@
-"""Queueing the unfinished, unqueued tasks of a run's first incomplete stage, and the job that does so next."""
+"""Queueing the unfinished tasks of a run's first incomplete stage, and the follow-up job that queues the next ones."""
 
 import contextlib
 import logging
@@ -32,24 +32,26 @@ _ENDING_SECONDS = 300
 
 @dataclass
 class Submission:
-    """What one call queued."""
+    """The tasks and jobs that one call has queued."""
 
     stage: str | None = None
-    """None if all that was asked for is complete."""
+    """The stage that is being worked on, or None if all that was asked for is complete."""
     tasks: list[str] = field(default_factory=list)
     job_ids: list[str] = field(default_factory=list)
     followup_id: str | None = None
     plan: str | None = None
-    """Of a dry run: the scripts and the estimates."""
+    """The batch scripts and the estimates of a dry run."""
 
 
 def advance(run: Folder, goal: Goal | None = None) -> Submission:
-    """Queue what is next.
+    """Queue the tasks that come next, and return what was queued.
 
-    With a goal, the user is asking, and cancelled or stuck tasks get a new chance. Without one, the last goal holds.
+    A goal means that the user is asking, so cancelled or stuck tasks get a new chance. Without one, the goal of the
+    last submission holds.
     """
     deadline = time.monotonic() + _ENDING_SECONDS
-    # A job that is ending may be cancelled or about to be requeued, and only the first is to be queued again.
+    # A job that is ending may be cancelled or about to be requeued. Only a cancelled one must be queued again, so this
+    # waits until it is clear which.
     while goal and time.monotonic() < deadline and any(job.state == "COMPLETING" for job in Survey(run).queue.values()):
         time.sleep(2)
     while (submission := _try_to_advance(run, goal)) is None:
@@ -58,7 +60,7 @@ def advance(run: Folder, goal: Goal | None = None) -> Submission:
 
 
 def _try_to_advance(run: Folder, asked: Goal | None) -> Submission | None:
-    """Return None if another submitter came between."""
+    """Queue the next tasks. Return None if another process has interfered, so that the caller tries again."""
     survey = Survey(run)
     if survey.tickets and survey.tickets[-1].in_progress:
         return None
@@ -74,14 +76,14 @@ def _try_to_advance(run: Folder, asked: Goal | None) -> Submission | None:
     if survey.cancelled and not asked:
         return Submission(stage.name)
     ticket = Ticket(kind="submit" if asked else "followup", until=goal.until, shards=goal.shards, stage=stage.name)
-    states, again = survey.states(stage, work.tasks), {"waiting"}
+    states, states_to_queue = survey.states(stage, work.tasks), {"waiting"}
     if asked:
         forgive_giving_up(run)
-        again, jobs = {"waiting", "stuck", "cancelled"}, survey.jobs_by_task(stage.name)
+        states_to_queue, jobs = {"waiting", "stuck", "cancelled"}, survey.jobs_by_task(stage.name)
         ticket.forgiven = [job for task in work.tasks for job in jobs[task] if not survey.is_active(job)]
     elif work.needs.gpus and fails_throughout(run, stage.name):
-        again = set()
-    wanted = [task for task in work.tasks if states[task].state in again]
+        states_to_queue = set()
+    wanted = [task for task in work.tasks if states[task].state in states_to_queue]
     if not wanted and not survey.active_arrays():
         if any(state.state == "done" for state in states.values()):
             return None  # It committed a moment ago.
@@ -112,9 +114,9 @@ def _queue(survey: Survey, ticket: Ticket, work: Work, waiting_followups: list[s
         )
 
     throttle = Throttle(survey, script.resources(config, work.needs).max_parallel)
-    already = throttle.jobs
+    already_queued = throttle.jobs
     # Two places in the queue are for follow-up jobs: the one that submits, and the next.
-    tasks = work.tasks[: max(0, config.slurm.max_jobs - 2 - already)] if config.slurm.max_jobs else work.tasks
+    tasks = work.tasks[: max(0, config.slurm.max_jobs - 2 - already_queued)] if config.slurm.max_jobs else work.tasks
     cut_short = _queue_arrays(run, ticket, work._replace(tasks=tasks), throttle) or len(tasks) < len(work.tasks)
     queued = sum(len(array.tasks) for array in ticket.arrays)
     throttle.apply(may_have_changed=ticket.kind == "submit")
@@ -122,13 +124,13 @@ def _queue(survey: Survey, ticket: Ticket, work: Work, waiting_followups: list[s
         try:
             slurm.call("scontrol", "update", f"JobId={followup}", f"Dependency={dependency}")
             slurm.call("scontrol", "update", f"JobId={followup}", "StartTime=now")
-        except SlurmError as error:  # It has started, or will within ten minutes, and then sees to this.
+        except SlurmError as error:  # The job has started, or will within ten minutes, and then does this itself.
             log.info("the follow-up job %s keeps its start time: %s", followup, error)
     if Survey(run, ask_slurm=False).cancelled:
         raise KletterError("the run was cancelled meanwhile")
     log.info(
         "%s: %d queued%s, %d in the queue already, %d left for later; job %s carries on after them",
-        work.stage.name, queued, "".join(f" as job {array.id}" for array in ticket.arrays), already,
+        work.stage.name, queued, "".join(f" as job {array.id}" for array in ticket.arrays), already_queued,
         len(work.tasks) - queued, followup,
     )  # fmt: skip
 
@@ -162,7 +164,7 @@ def follow_up(run_dir: str) -> None:
     for tries_left in reversed(range(_FOLLOWUP_TRIES)):
         try:
             run = folder_at(Path(run_dir))
-            # It uses the seconds after a preemption to finish, since some sites would not requeue it.
+            # A preempted follow-up job finishes in its grace time, since some sites would not requeue it.
             queued = Survey(run).queue.get(job)
             if queued and queued.state == "COMPLETING" and not slurm.was_preempted(job):
                 sys.exit("this job was cancelled")
@@ -172,7 +174,7 @@ def follow_up(run_dir: str) -> None:
         except Halted as problem:
             log.error("the run has stopped: %s", problem)
             sys.exit(0)
-        except SlurmError as error:  # Controllers restart.
+        except SlurmError as error:  # The controller may be restarting, so it is worth trying again.
             log.error("error: %s", error)
             if slurm.is_submit_limit(error):
                 with contextlib.suppress(SlurmError):  # Coming back later needs no further place in the queue.

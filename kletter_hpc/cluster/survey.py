@@ -1,4 +1,4 @@
-"""The state of each task, from the run folder first and SLURM second."""
+"""Finding the state of each task, from the run folder first and from SLURM second."""
 
 import re
 from collections import defaultdict
@@ -15,6 +15,7 @@ from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.stage import Stage
 
 MAX_FRUITLESS = 3
+"""A task gives up after this many attempts in a row that saved nothing."""
 
 State = Literal["done", "running", "queued", "waiting", "stuck", "cancelled"]
 
@@ -28,12 +29,12 @@ class TaskState:
 
 
 class Survey:
-    """One look at a run. It asks squeue once, and sacct at most once."""
+    """A snapshot of a run's jobs and tasks. It calls squeue once, and sacct at most once."""
 
     def __init__(self, run: Folder, *, ask_slurm: bool = True, timeout: float = 120) -> None:
         self.run, self._timeout, self._asks_slurm = run, timeout, ask_slurm
         self.all_tickets = read_tickets(run)
-        """These include the tickets of the folder that this one was copied from."""
+        """All tickets in the folder, including those of a folder that this one was copied from."""
         by_folder = {ticket.folder: ticket for ticket in self.all_tickets}
         ours = {folder for folder, ticket in by_folder.items() if ticket.is_for(run)}
         self.tickets = [ticket for ticket in self.all_tickets if ticket.folder in ours]
@@ -43,7 +44,7 @@ class Survey:
         self.queue = slurm.queue(users, {batch.name for batch in batches}, timeout) if ask_slurm else {}
         ids = {job.name: id.partition("_")[0] for id, job in self.queue.items()}
         for batch in batches:
-            batch.id = batch.id or ids.get(batch.name)  # its submitter died before it could store the id
+            batch.id = batch.id or ids.get(batch.name)  # The submitter may have died before it could store the id.
         self.endings = read_endings(run)
         self._beats: dict[str, list[Heartbeat]] = {}
 
@@ -54,6 +55,7 @@ class Survey:
 
     @cached_property
     def accounted(self) -> list[slurm.AccountedAttempt] | None:
+        """Return sacct's record of every attempt, or None if there is no accounting or SLURM is not asked."""
         jobs = {batch.id: batch.name for ticket in self.all_tickets for batch in ticket.batches if batch.id}
         return slurm.accounting(jobs, self._timeout) if self._asks_slurm else None
 
@@ -65,11 +67,11 @@ class Survey:
         return [array for array in arrays if any(map(self.is_active, array.jobs().values()))]
 
     def followups(self) -> list[str]:
-        """Job ids, oldest first."""
+        """Return the ids of the follow-up jobs, oldest first."""
         return [ticket.followup.id for ticket in self.tickets if ticket.followup and ticket.followup.id]
 
     def jobs_by_task(self, stage: str) -> dict[str, list[str]]:
-        """Oldest first, without those that were forgiven."""
+        """Return each task's job ids, oldest first. Jobs that ended before the user submitted again are left out."""
         forgiven = {job for ticket in self.tickets for job in ticket.forgiven}
         jobs = defaultdict(list)
         for array in (array for ticket in self.tickets if ticket.stage == stage for array in ticket.arrays):
@@ -79,6 +81,7 @@ class Survey:
         return jobs
 
     def states(self, stage: Stage[Any], tasks: list[str]) -> dict[str, TaskState]:
+        """Return the state of each of these tasks."""
         # Manifests are listed after the queue was read, so a task that has just ended is never taken for lost.
         committed, jobs = self.run.committed(stage.name), self.jobs_by_task(stage.name)
         beats = defaultdict(list)
@@ -111,8 +114,8 @@ class Survey:
             return TaskState("waiting")
         if not self._asks_slurm:
             return TaskState("running" if beats and beats[-1].alive else "waiting", job)
-        own = [beat for beat in beats if beat.place.job == job]
-        beat = own[-1] if own else None
+        job_beats = [beat for beat in beats if beat.place.job == job]
+        beat = job_beats[-1] if job_beats else None
         if beat and beat.outcome in ("done", "superseded"):  # Its commit has been lost or withdrawn since.
             return TaskState("waiting")
         ended = self._job_outcome(job, beat)
@@ -122,7 +125,7 @@ class Survey:
             return TaskState("waiting", job)
         if beat is None:
             return TaskState("stuck", job, "its job ends before the task begins", str(job_log(self.run.config, job)))
-        cause = beat.error or f"{MAX_FRUITLESS} attempts saved nothing; the last one's end: {ended}"
+        cause = beat.error or f"{MAX_FRUITLESS} attempts saved nothing; the last one ended as: {ended}"
         return TaskState("stuck", job, cause, beat.place.log)
 
     def _job_outcome(self, job: str, beat: Heartbeat | None) -> str:
@@ -131,7 +134,7 @@ class Survey:
         if beat and beat.place.restart > restart:
             ending = None
         if state is None and ((ending and ending.requeued) or not (ending or beat)):
-            return "cancelled"  # it left the queue without running
+            return "cancelled"  # The job left the queue without running.
         return outcome(beat if not beat or beat.place.restart >= restart else None, ending, state)
 
     @cached_property
@@ -145,7 +148,7 @@ class Survey:
 
 
 def survey_if_possible(run: Folder, timeout: float = 120) -> tuple[Survey, str | None]:
-    """From the run folder alone where SLURM does not answer, and then with the reason."""
+    """Return a survey and None. If SLURM does not answer, return a survey of the run folder alone and the reason."""
     try:
         return Survey(run, timeout=timeout), None
     except slurm.SlurmError as error:
@@ -153,12 +156,12 @@ def survey_if_possible(run: Folder, timeout: float = 120) -> tuple[Survey, str |
 
 
 def gives_up(jobs: list[str], beats: list[Heartbeat]) -> bool:
-    """Whether a task has had its attempts. Being preempted does not use one up."""
+    """Return whether a task has used up its attempts or has failed for good. A preemption does not use one up."""
     fruitless, permanent = 0, False
     for job in jobs:
-        own = [beat for beat in beats if beat.place.job == job]
-        fruitless += not own
-        for beat in own:
+        job_beats = [beat for beat in beats if beat.place.job == job]
+        fruitless += not job_beats
+        for beat in job_beats:
             permanent = beat.permanent
             if beat.progressed:
                 fruitless = 0

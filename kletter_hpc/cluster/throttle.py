@@ -16,6 +16,8 @@ _MOST_DEPENDENCIES = 500
 
 
 class Throttle:
+    """The limit on a stage's running tasks, and the arrays that share it."""
+
     def __init__(self, survey: Survey, limit: int | None) -> None:
         self._limit, self._queue = limit, survey.queue
         self._arrays = [
@@ -40,7 +42,7 @@ class Throttle:
         """Give each array that was queued earlier its share of the limit."""
         for (array, _), share in zip(self._arrays[: self._earlier], self._shares(), strict=False):
             if len(array.tasks) > 1 and (self._limit or may_have_changed):
-                with contextlib.suppress(SlurmError):  # It complains of finished tasks, and sets it all the same.
+                with contextlib.suppress(SlurmError):  # scontrol complains of finished tasks, but sets the limit.
                     slurm.call("scontrol", "update", f"JobId={array.id}", f"ArrayTaskThrottle={share}")
 
     def next_change(self, more_to_queue: bool) -> str | None:

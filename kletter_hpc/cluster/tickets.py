@@ -1,4 +1,7 @@
-"""The record of what was submitted. Tickets are numbered, and whoever links the next one may submit."""
+"""Tickets, which record what was submitted.
+
+They are numbered and also serve as a lock: only the process that creates the next ticket may submit.
+"""
 
 import getpass
 import os
@@ -14,7 +17,7 @@ from kletter_hpc.store import files
 from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
-# A submitter on another host that has been silent for so long is taken for dead.
+# A submitter on another host that has been silent for this long is taken for dead.
 _SILENCE_SECONDS = 180
 _ARCHIVE_EVERY = 16
 
@@ -35,6 +38,8 @@ class Batch(BaseModel):
 
 
 class Ticket(Record):
+    """The record of one submission or cancellation: who made it, with which goal, and which jobs it queued."""
+
     number: int = 0
     kind: Literal["submit", "followup", "cancel", "verify"]
     folder: Path | None = None
@@ -58,6 +63,7 @@ class Ticket(Record):
 
     @property
     def in_progress(self) -> bool:
+        """Return whether the process that claimed this ticket is still submitting."""
         if self.closed or time.time() - self.updated > _SILENCE_SECONDS:
             return False
         return self.host != socket.gethostname() or Path(f"/proc/{self.pid}").exists()
@@ -101,9 +107,11 @@ def read_tickets(run: Folder) -> list[Ticket]:
 
 
 def last_goal(tickets: list[Ticket]) -> Goal:
+    """Return the goal of the latest submission."""
     last = next((ticket for ticket in reversed(tickets) if ticket.kind in ("submit", "followup")), None)
     return Goal(last.until, last.shards) if last else Goal()
 
 
 def is_cancelled(tickets: list[Ticket]) -> bool:
+    """Return whether the user has cancelled the run and not submitted it since."""
     return next((ticket.kind for ticket in reversed(tickets) if ticket.kind in ("submit", "cancel")), None) == "cancel"

@@ -1,4 +1,4 @@
-"""What each attempt cost, from SLURM's accounting where there is one and from heartbeats otherwise."""
+"""Working out what each attempt cost, from SLURM's accounting where there is one and from heartbeats otherwise."""
 
 from collections import defaultdict
 
@@ -13,6 +13,7 @@ from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
 
 def attempts_usage(survey: Survey) -> list[AttemptUsage]:
+    """Return the time, GPUs and tokens of every attempt of a run, oldest first."""
     name, stages = str(survey.run.path), kind_of(survey.run).stages
     on_gpus = {stage.name for stage in stages.values() if stage.needs.gpus}
     beats: dict[str | None, list[Heartbeat]] = defaultdict(list)
@@ -30,20 +31,20 @@ def attempts_usage(survey: Survey) -> list[AttemptUsage]:
     for row in survey.accounted or []:
         if row.start and row.job in tasks:
             rows[row.job].append(row)
-    for job, own in rows.items():
+    for job, job_rows in rows.items():
         stage, task, requested = tasks[job]
         # SLURM 22.05 does not number a job's attempts, so each heartbeat goes to the row that began nearest.
-        matched = {min(own, key=lambda r: abs((r.start or 0) - b.place.started)): b for b in reversed(beats[job])}
-        for row in own:
+        matched = {min(job_rows, key=lambda r: abs((r.start or 0) - b.place.started)): b for b in reversed(beats[job])}
+        for row in job_rows:
             found = matched.get(row)
             ending = survey.endings.get((job, found.place.restart)) if found else None
             done = not found and stage not in stages and row.state == "COMPLETED"
             gpus = row.gpus if row.gpus is not None else found.place.gpus if found else requested
             ended = "done" if done else outcome(found, ending, row.state)
             usage = AttemptUsage(name, stage, task, job, row.node, ended, row.start or 0, row.seconds, gpus, "sacct")
-            usages.append(_divide(usage, found, stage in on_gpus))
+            usages.append(_split_into_phases(usage, found, stage in on_gpus))
         beats[job] = [beat for beat in beats[job] if beat not in matched.values()]
-    for beat in (beat for own in beats.values() for beat in own):
+    for beat in (beat for unmatched in beats.values() for beat in unmatched):
         place = beat.place
         ending = survey.endings.get((place.job or "", place.restart))
         seconds = max(beat.updated, ending.time if ending else 0) - place.started
@@ -60,7 +61,7 @@ def attempts_usage(survey: Survey) -> list[AttemptUsage]:
             place.gpus,
             "heartbeats",
         )
-        usages.append(_divide(usage, beat, beat.stage in on_gpus))
+        usages.append(_split_into_phases(usage, beat, beat.stage in on_gpus))
     for each_stage in stages.values():
         if each_stage.useful_tokens:
             if each_stage.name not in survey.run.manifests:
@@ -73,11 +74,12 @@ def attempts_usage(survey: Survey) -> list[AttemptUsage]:
 
 
 def save_snapshot(run: Folder) -> None:
-    """For the report, whose stage knows nothing of SLURM."""
+    """Save the usage of all attempts in the run folder, so that the report can read it without asking SLURM."""
     files.replace(run.usage_path, Snapshot(attempts=attempts_usage(survey_if_possible(run)[0])).encode())
 
 
-def _divide(usage: AttemptUsage, beat: Heartbeat | None, uses_engine: bool) -> AttemptUsage:
+def _split_into_phases(usage: AttemptUsage, beat: Heartbeat | None, uses_engine: bool) -> AttemptUsage:
+    """Fill in how much of an attempt's time was start-up and how much was lost, and its tokens."""
     if beat is None:
         usage.startup_seconds = usage.seconds if usage.outcome == "running" else 0
         usage.lost_seconds = usage.seconds if usage.outcome not in ("running", "done") else 0
@@ -94,12 +96,15 @@ def _divide(usage: AttemptUsage, beat: Heartbeat | None, uses_engine: bool) -> A
 
 
 def _count_tokens_once(usages: list[AttemptUsage], shard_tokens: dict[tuple[str, str], int]) -> None:
-    """Two live attempts translate the same chunks, and a killed one misses its last second. The manifest is exact."""
+    """Scale the attempts' useful tokens so that they add up to the exact count in each shard's manifest.
+
+    Heartbeats are not exact: two live attempts translate the same chunks, and a killed one misses its last second.
+    """
     by_shard = defaultdict(list)
     for usage in usages:
         if (usage.stage, usage.task) in shard_tokens:
             by_shard[usage.stage, usage.task].append(usage)
-    for task, own in by_shard.items():
-        claimed = sum(usage.useful_tokens for usage in own)
-        for usage in own:
-            usage.useful_tokens = shard_tokens[task] * (usage.useful_tokens / claimed if claimed else 1 / len(own))
+    for task, attempts in by_shard.items():
+        claimed = sum(usage.useful_tokens for usage in attempts)
+        for usage in attempts:
+            usage.useful_tokens = shard_tokens[task] * (usage.useful_tokens / claimed if claimed else 1 / len(attempts))

@@ -21,11 +21,12 @@ _OUTAGE_SECONDS = 3600
 
 
 def wait(run: Folder, goal: Goal) -> None:
+    """Log the run's progress until the goal is reached. Raise an error if the run stops before that."""
     began = answered = time.monotonic()
     shown = ""
     while True:
         try:
-            line = _look(folder_at(run.path), goal)  # a later submit may have changed the frozen config
+            line = _poll(folder_at(run.path), goal)  # A later submit may have changed the stored config.
             answered = time.monotonic()
         except SlurmError as error:
             if time.monotonic() - answered > min(_OUTAGE_SECONDS, answered - began + 30):
@@ -38,13 +39,13 @@ def wait(run: Folder, goal: Goal) -> None:
         time.sleep(min(1 + (time.monotonic() - began) / 60, _LONGEST_PAUSE))
 
 
-def _look(run: Folder, goal: Goal) -> str | None:
-    """A line of progress, or None once the goal is reached."""
+def _poll(run: Folder, goal: Goal) -> str | None:
+    """Return a line of progress, or None once the goal is reached. Queue the next tasks if none is in the queue."""
     survey = Survey(run)
     if survey.tickets[-1].in_progress:
         return "another process is submitting"
     if (work := update(run, goal)) is None:
-        advance(run)  # takes the follow-up job out of the queue
+        advance(run)  # This takes the follow-up job out of the queue.
         return None
     stage, states = work.stage, survey.states(work.stage, work.tasks)
     counts = Counter(state.state for state in states.values())
@@ -54,14 +55,18 @@ def _look(run: Folder, goal: Goal) -> str | None:
         if halted or not counts["waiting"] or (work.needs.gpus and fails_throughout(run, stage.name)):
             raise KletterError(_why_stopped(run, stage.name, states))
         if advance(run).stage is None and update(run, goal):
-            raise KletterError("a later `kletter submit` asked for less, and that is complete")
+            raise KletterError(
+                "a later `kletter submit` asked for less, and that is complete; submit again for the rest"
+            )
     counts["done"] += len(stage.results(run))
     return f"{stage.name}: " + ", ".join(f"{count} {state}" for state, count in sorted(counts.items()) if count)
 
 
 def _why_stopped(run: Folder, stage: str, states: dict[str, TaskState]) -> str:
-    stuck = [f"\n  {stage} {task}: {s.cause} (log: {s.log})" for task, s in states.items() if s.state == "stuck"]
+    stuck = [
+        f"\n  {stage} {task}: {each.cause} (log: {each.log})" for task, each in states.items() if each.state == "stuck"
+    ]
     if not stuck:
         return f"the run was cancelled in {stage}; to resume, run {run.command}"
     examples = "".join(stuck[:5])
-    return f"{len(stuck)} of {len(states)} unfinished tasks cannot progress; mend the cause and submit again:{examples}"
+    return f"{len(stuck)} of {len(states)} unfinished tasks cannot progress; fix the cause and submit again:{examples}"

@@ -1,4 +1,4 @@
-"""The run configuration: typed, validated, one line of help per field."""
+"""The typed and validated configuration of a run. Each field's docstring is its entry in the reference."""
 
 from kletter_hpc.config.load import load_config
 from kletter_hpc.config.schema import Config

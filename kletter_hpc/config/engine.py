@@ -34,32 +34,32 @@ class EngineConfig(Table):
     extra: ClassVar[tuple[str, str] | None] = None
     """The module that the engine imports, and the extra of this package that installs it."""
     is_remote: ClassVar[bool] = False
-    """The model runs behind `url`, so no weights are downloaded and all tasks share one server."""
+    """Whether the model runs behind `url`. Then no weights are downloaded, and all tasks share one server."""
     chats: ClassVar[bool] = True
-    """It follows a prompt. A model that does not can only translate sentences."""
+    """Whether the model follows a prompt. A model that does not can only translate sentences."""
 
     kind: str
     """The engine that translates: `vllm`, `openai` or `ctranslate2`."""
     model: str
-    """Hub name or folder; for `openai`, the name that the endpoint serves."""
+    """The model's Hub name or folder; for `openai`, the name under which the endpoint serves it."""
     revision: str | None = None
     """Hub branch, tag or commit of the model. A run keeps the commit that it started with."""
     tokenizer: str | None = None
     """Hub name or folder of the tokenizer; by default the model's."""
     concurrency: PositiveInt | None = None
-    """Requests in flight; by default a tenth more than vLLM runs at once, and 64 for the others."""
+    """Requests kept in flight; by default a tenth more than vLLM runs at once, and 64 for the other engines."""
     timeout: PositiveFloat = 600
-    """Seconds without a reply (`openai`) or without any token (`vllm`) that count as a stall."""
+    """A request counts as stalled after this many seconds without a reply (`openai`) or without any token (`vllm`)."""
     retry_seconds: NonNegativeFloat = 60
-    """How long an engine that fails every request is waited for before the task stops."""
+    """Seconds to wait for an engine that fails every request, before the task stops."""
     url: str | None = None
     """`openai` only: the endpoint, such as `http://127.0.0.1:8000/v1`."""
     api_key_env: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
     """`openai` only: the name of the environment variable that holds the key."""
     prefix: str | None = None
-    """`ctranslate2` only: what precedes each sentence, such as `>>deu<<`; by default T5's task prefix."""
+    """`ctranslate2` only: the text put before each sentence, such as `>>deu<<`; by default T5's task prefix."""
     args: dict[str, Any] = Field(default={})
-    """Passed on: `AsyncEngineArgs` of vLLM, extra request fields, or `ctranslate2.Translator` options."""
+    """Options for the engine: vLLM's `AsyncEngineArgs`, extra request fields, or `ctranslate2.Translator` options."""
 
     @property
     def slots(self) -> int:
@@ -108,6 +108,7 @@ class EngineConfig(Table):
 
 
 def _as_its_kind(table: Any) -> Any:
+    """Validate an [engine] table with the subclass that its `kind` names."""
     fields = table.model_dump(exclude_unset=True) if type(table) is EngineConfig else table
     kind = fields.get("kind") if isinstance(fields, dict) else None
     return registered(ENGINES, kind).model_validate(fields) if kind in list(ENGINES) else table

@@ -15,6 +15,7 @@ TEACHERS = {
 
 
 def registered(registry: dict[str, str], name: object) -> Any:
+    """Import and return what a registry holds under this name. Raise a ValueError if it has no such name."""
     if not isinstance(name, str) or name not in registry:
         raise ValueError(f"it must be one of {', '.join(map(repr, registry))}")
     return resolve_name(registry[name])

@@ -28,13 +28,13 @@ class InputConfig(Table):
     text_field: str | Annotated[list[str], Field(min_length=1)] = "text"
     """Field with the text or its token ids, or a list of such fields to try. Dots reach into nested objects."""
     id_field: str = "id"
-    """Field with the id. A row without it gets `<file>/<row>`."""
+    """Field with the document's id. A row without it gets the id `<file>/<row>`."""
     cluster_field: str = "cluster_id"
-    """Field with the cluster. A row without it takes N from a folder named `<field>=N`."""
+    """Field with the document's cluster. A row without it gets the cluster N if it is in a folder named `<field>=N`."""
     detokenizer: str = "openai-community/gpt2"
     """Hub name or folder of the tokenizer that turns token ids into text."""
     max_row_mb: PositiveInt = 64
-    """A larger row is rejected as `too_large`."""
+    """The size limit of one row, in MiB. A larger row is rejected as `too_large`."""
 
 
 Fault = Literal[
@@ -45,12 +45,17 @@ Fault = Literal[
 
 class ChecksConfig(Table):
     language_model: str | None = None
-    """A fastText file, or one on the Hub as in `cis-lmu/glotlid/model_v3.bin`; by default a built-in identifier."""
+    """The fastText file that identifies languages; by default a built-in identifier is used.
+
+    It may be local, or on the Hub as in `cis-lmu/glotlid/model_v3.bin`.
+    """
     tolerate: list[Fault] = Field(default=[])
-    """Faults that are only to be warnings."""
+    """Faults that only give a warning, instead of failing the translation."""
 
 
 class Config(SiteConfig):
+    """The whole config of a run, with one field for each table of its file."""
+
     run: RunConfig
     input: InputConfig
     translate: TranslateConfig
@@ -71,7 +76,7 @@ class Config(SiteConfig):
 
     @property
     def side_folders(self) -> dict[str, Path]:
-        """Where tune, redo and a cascade's trial work."""
+        """Return the folders in which `tune`, `redo` and `redo --trial` work."""
         tune, redo = (
             self.path(table.dir) if table and table.dir else Path(f"{self.run_dir}-{name}")
             for name, table in (("tune", self.tune), ("redo", self.redo))
@@ -80,16 +85,20 @@ class Config(SiteConfig):
 
     @property
     def trial_gpus(self) -> int:
-        """Candidates run as one array, so each gets what the largest needs, and starts as many engines as fit."""
+        """Return the GPUs of one trial task, which is what the largest candidate needs.
+
+        All candidates run as one job array, so each gets that many GPUs and starts as many engines as fit.
+        """
         candidates = self.tune.candidates.values() if self.tune else ()
         return max([self.engine.gpus, *(self.varied(each).engine.gpus for each in candidates)])
 
     def tables(self) -> dict[str, Any]:
-        """As in a file, without [tune] and [redo]."""
+        """Return the tables as a config file would hold them, without [tune] and [redo]."""
         tables = self.model_dump(mode="json", exclude={"tune", "redo"}, exclude_defaults=True)
         return tables | {"folder": str(self.folder)}
 
     def varied(self, variant: Variant) -> "Config":
+        """Return a copy of this config with a variant's changes applied, without [tune] and [redo]."""
         return Config.model_validate(variant.applied_to(self.tables()))
 
     @model_validator(mode="after")

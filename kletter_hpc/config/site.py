@@ -15,12 +15,15 @@ class FolderConfig(Table):
 
 
 class SiteConfig(Table):
+    """The tables that the configs of runs and of ablations share."""
+
     run: FolderConfig
     slurm: Cluster
     folder: Path = Field(default_factory=Path.cwd)
-    """Where relative paths start; by default the config file's folder."""
+    """The folder at which relative paths start; by default the config file's folder."""
 
     def path(self, path: str) -> Path:
+        """Return a path from the config as an absolute path."""
         return Path(os.path.abspath(self.folder / os.path.expanduser(path)))
 
     @property
@@ -29,9 +32,10 @@ class SiteConfig(Table):
 
     @property
     def names_a_cluster(self) -> bool:
+        """Return whether the config has a [slurm] table."""
         return "slurm" in self.model_fields_set or bool(self.slurm.model_dump(exclude_defaults=True))
 
     @property
     def gpus(self) -> int:
-        """Of a task of a GPU stage, unless [slurm] says otherwise."""
+        """Return how many GPUs one task of a GPU stage gets, unless [slurm] says otherwise."""
         return 1

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Pos
 from kletter_hpc.config.table import Table
 
 _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
-_OURS = {
+_RESERVED_OPTIONS = {
     "array",
     "job-name",
     "output",
@@ -25,7 +25,7 @@ _GPU_OPTIONS = ("gres", "gpus", "cpus-per-gpu", "mem-per-gpu", "gpu-", "exclusiv
 
 
 def minutes(time: int | str) -> float:
-    """Of a time limit in any of sbatch's forms."""
+    """Return the minutes of a time limit that is given in any of sbatch's forms."""
     if not (match := _TIME.fullmatch(str(time))):
         raise ValueError("give minutes, or a time such as '4:00:00' or '1-00:00:00'")
     days, first, second, third = (int(group or 0) for group in match.groups())
@@ -34,7 +34,7 @@ def minutes(time: int | str) -> float:
     return first + second / 60
 
 
-def _time(time: int | str) -> int | str:
+def _check_time(time: int | str) -> int | str:
     minutes(time)
     return time
 
@@ -43,10 +43,10 @@ def _unquoted_time(time: object) -> object:
     return str(time) if isinstance(time, datetime.time) else time
 
 
-def _options(options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
+def _check_options(options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
     options = {key.lstrip("-").replace("_", "-"): value for key, value in options.items()}
     for key, value in options.items():
-        if key in _OURS:
+        if key in _RESERVED_OPTIONS:
             raise ValueError(f"'{key}' is set by kletter itself")
         if not re.fullmatch(r"[a-z][a-z0-9-]+", key) or "\n" in str(value):
             raise ValueError(f"'{key}' needs to be a long option of sbatch, with a value of one line")
@@ -66,49 +66,54 @@ Word = Annotated[str, Field(pattern=r"^[^\n]+$")]
 
 
 class Resources(Table):
+    """What a job asks SLURM for, and how it is started."""
+
     partition: Word | None = None
-    """As for sbatch. Whatever is left unset here is not passed, so the site's default applies."""
+    """The `--partition` of sbatch. Any key left unset here is not passed to sbatch, so the site's default applies."""
     account: Word | None = None
-    """As for sbatch."""
+    """The `--account` of sbatch."""
     qos: Word | None = None
-    """As for sbatch."""
+    """The `--qos` of sbatch."""
     constraint: Word | None = None
-    """As for sbatch."""
-    time: Annotated[int | str, BeforeValidator(_unquoted_time), AfterValidator(_time)] | None = None
-    """Limit of one attempt: minutes, or as in `4:00:00`. A task that reaches it is requeued."""
+    """The `--constraint` of sbatch."""
+    time: Annotated[int | str, BeforeValidator(_unquoted_time), AfterValidator(_check_time)] | None = None
+    """The time limit of one attempt, in minutes or as in `4:00:00`. A task that reaches it is requeued."""
     gpus_per_node: NonNegativeInt | None = None
     """GPUs of one task of a GPU stage; by default what the engine's layout uses."""
     cpus: PositiveInt | None = None
-    """Cores of one task; by default four per GPU, and four without."""
+    """Cores of one task; by default four per GPU, or four for a task without GPUs."""
     memory: Word | None = None
     """Memory of one task, as in `200G`."""
     max_parallel: PositiveInt | None = None
-    """Most tasks that run at once. Submitting again changes it for a running array."""
+    """The largest number of tasks that run at once. Submitting again changes it for a running array."""
     setup: list[Shell] | None = None
     """Shell lines that run first in each job, such as `module load cuda`."""
     container: Shell | None = None
     """Shell words put before the interpreter, such as `apptainer exec --nv kletter.sif`."""
     python: str | None = None
     """The interpreter; by default the one that submits, or `python` in a container."""
-    sbatch: Annotated[dict[str, str | int | bool], AfterValidator(_options)] = Field(default={})
+    sbatch: Annotated[dict[str, str | int | bool], AfterValidator(_check_options)] = Field(default={})
     """Any other sbatch option, as in `{ mail-type = "FAIL", exclusive = true }`."""
     srun: list[str] | None = None
     """Further arguments of srun, such as `--container-image=…`."""
 
     @property
     def in_srun_container(self) -> bool:
+        """Return whether srun starts the task in a container."""
         return any(argument.startswith("--container") for argument in self.srun or [])
 
 
 class Cluster(Resources):
+    """The keys of [slurm] that runs and ablations share."""
+
     cpu_partition: Word | None = None
     """The partition of every job that needs no GPU; by default `partition`."""
     max_jobs: Annotated[int, Field(ge=3)] | None = None
-    """Most jobs of this run in the queue at once. A site's own limit is kept without it."""
+    """The largest number of this run's jobs in the queue at once. A site's own limit is respected without this key."""
     logs: str = "logs"
-    """Job logs go to a folder in this one, named like the run folder."""
+    """The folder for job logs. Each run gets a subfolder that is named like its run folder."""
     report: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the report stage."""
     followup: Resources = Resources()
     """Overrides for the small job that queues the next stage."""
 
@@ -120,7 +125,8 @@ class Cluster(Resources):
             if self.cpu_partition:
                 keys |= {"partition": self.cpu_partition, "constraint": None}
             keys["sbatch"] = {k: v for k, v in self.sbatch.items() if not k.startswith(_GPU_OPTIONS)}
-        if "followup" in tables:  # That job calls sbatch, so it runs outside any container. It needs next to nothing.
+        # The follow-up job calls sbatch, so it runs outside any container. It needs few resources.
+        if "followup" in tables:
             keys |= {"time": 10, "cpus": 1, "memory": None, "container": None, "python": None, "srun": None}
         for override in (getattr(self, table) for table in tables):
             keys |= override.model_dump(exclude_none=True) | {"sbatch": keys["sbatch"] | override.sbatch}
@@ -129,18 +135,18 @@ class Cluster(Resources):
 
 class SlurmConfig(Cluster):
     prepare: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the prepare stage."""
     index: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the index stage."""
     translate: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the translate stage."""
     pilot: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the pilot stage."""
     proxy: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the proxy stage."""
     score: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the score stage."""
     select: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the select stage."""
     topics: Resources = Resources()
-    """Overrides for one stage."""
+    """Overrides for the topics stage."""

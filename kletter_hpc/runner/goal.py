@@ -1,4 +1,4 @@
-"""How much of a run is asked for."""
+"""The goal, which says how much of a run the user has asked for."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from kletter_hpc.store.stage import Stage
 
 @dataclass(frozen=True)
 class Goal:
+    """The last stage to do and the number of shards to translate. None stands for all of them."""
+
     until: str | None = None
     shards: int | None = None
 
@@ -27,6 +29,7 @@ class Goal:
         return names[: names.index(self.until) + 1] if self.until else names
 
     def stages(self, run: Folder) -> list[Stage[Any]]:
+        """Return the stages up to `until` that this run has."""
         stages = [kind_of(run).stages[name] for name in self.names(run.settings.kind)]
         if not (last := stages[-1]).is_in(run):
             raise KletterError(f"this run has no stage {last.name}, since its config has no [{last.table}]")

@@ -23,15 +23,17 @@ from kletter_hpc.store.stage import Stage
 
 @dataclass(frozen=True)
 class Kind:
+    """One kind of folder, such as a run or an ablation, with its stages."""
+
     folder_type: type[Folder]
     last: Stage[Any]
-    """The stage at its end. The others are those that this one reads, directly or not."""
+    """The final stage. The other stages are those that this one reads, directly or not."""
     variants: tuple[Stage[Any], ...] = ()
     """Stages that take the place of those with the same name."""
     count: Callable[[Any, list[Heartbeat]], Counts] = lambda _run, _beats: Counts()
 
     def reads(self, stage: Stage[Any]) -> dict[str, Stage[Any]]:
-        """Return the stages that one reads in this kind of folder, by the names under which it declares them."""
+        """Return the stages that `stage` reads in this kind of folder, by the names under which it declares them."""
         actual = {variant.name: variant for variant in self.variants}
         actual |= {name: stand_in for name, stand_in in self.folder_type.stand_ins.items() if stand_in is not stage}
         return {read.name: actual.get(read.name, read) for read in stage.reads}
@@ -71,4 +73,5 @@ def folder_at(path: Path) -> Folder:
 
 
 def folder_of(settings: Settings) -> Folder:
+    """Return a folder of the right kind for these settings."""
     return KINDS[settings.kind].folder_type.of(settings)

@@ -19,14 +19,14 @@ def run_here(run: Folder, goal: Goal, save_usage: Callable[[Folder], None]) -> N
     with stop_on(signal.SIGTERM, signal.SIGUSR2) as stop:
         stages, work = goal.stages(run), update(run, goal, thorough=True)
         for stage in stages[stages.index(work.stage) + work.restoring :] if work else ():
-            stage.check(run, False)  # A teacher that is not installed should not wait for the translations.
+            stage.check(run, False)  # A missing teacher should be reported before the translation, not after it.
         missed: set[str] = set()
         while work:
             if work.stage.reads_usage:
                 save_usage(run)
             try:
                 do_work(run, work, stop)
-            except MissingFile as error:  # It was purged just now. If it cannot be rebuilt, it is missed again.
+            except MissingFile as error:  # The file was just purged. If it cannot be rebuilt, the error recurs.
                 if str(error) in missed:
                     raise
                 missed.add(str(error))
@@ -36,14 +36,15 @@ def run_here(run: Folder, goal: Goal, save_usage: Callable[[Folder], None]) -> N
 
 
 def do_work(run: Folder, work: Work, stop: threading.Event) -> None:
+    """Do these tasks one after the other, and stop early if their stage is halted."""
     sizes = {task.name: task.size for task in work.stage.planned(run).values()}
-    later = sum(sizes[task] for task in work.tasks)
+    later_units = sum(sizes[task] for task in work.tasks)
     with work.stage.worker(run) as worker:
         for number, task in enumerate(work.tasks, 1):
-            later -= sizes[task]
+            later_units -= sizes[task]
             attempt = Attempt(run, work.stage.name, task, Place(), stop, work.restoring)
             attempt.check_stop()
-            do_task(attempt, worker, f"{work.stage.name} {number}/{len(work.tasks)}", later)
+            do_task(attempt, worker, f"{work.stage.name} {number}/{len(work.tasks)}", later_units)
             if attempt.stage_halted:
                 return
 

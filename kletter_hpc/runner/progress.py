@@ -17,7 +17,10 @@ _LOG_SECONDS = 30
 
 @contextmanager
 def show_progress(beat: Heartbeat, label: str, later_units: int) -> Iterator[None]:
-    """`later_units` is the work in the tasks that follow, for the time left."""
+    """Show a task's progress while the block runs.
+
+    `later_units` is the work in the tasks that follow, which counts towards the time left.
+    """
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn

@@ -19,7 +19,8 @@ def do_task(attempt: Attempt, worker: Worker, label: str, later_units: int = 0) 
                 if not attempt.task_committed:
                     worker(attempt)
             except BaseException as error:
-                # The winner of a race removes the loser's files, and a signal reaches the engine too.
+                # An error does not count if another attempt has committed, since that removes this one's files. A
+                # signal reaches the engine too, so its error may only mean that the task was stopped.
                 if not isinstance(error, Exception) or not attempt.task_committed:
                     _record_failure(attempt, error)
                     attempt.check_stop()
@@ -38,5 +39,5 @@ def _record_failure(attempt: Attempt, error: BaseException) -> None:
     beat.permanent = isinstance(error, PermanentError)
     attempt.discard_drafts()
     if isinstance(error, MissingFile | FileNotFoundError):
-        with contextlib.suppress(OSError):  # This has the runner look for every committed file.
+        with contextlib.suppress(OSError):  # This mark makes the runner look for every committed file.
             files.replace(attempt.run.stage_file(attempt.stage, "missing"), b"")

@@ -52,17 +52,20 @@ def update(run: Folder, goal: Goal, *, thorough: bool = False) -> Work | None:
         elif (mark := run.stage_file(state.stage.name, "halted")).exists():
             mark.unlink(missing_ok=True)
     work = graph.next_work()
-    if work and not work.stage.paid:  # These were left by commits that are lost, and would mix with the new files.
+    if work and not work.stage.paid:  # Strays come from lost commits, and would mix with the new files.
         for path in graph.states[work.stage.name].strays:
             remove_published(run.path / path)
     return work
 
 
 def recover(run: Folder, stage: Stage[Any], task: str, lost: list[StoredFile], *, asked: bool = False) -> str | None:
-    """Have a task make its lost files again, or return why it cannot. Paid ones are given up only if `asked`."""
+    """Arrange for a task to make its lost files again, or return why it cannot.
+
+    Files that cost GPU-hours are made again only if the user has `asked` for that.
+    """
     loses_paid_work = any(map(stage.is_paid, lost))
     if loses_paid_work and not asked:
-        return "only the engine could, and `kletter verify --repair` asks it to"
+        return "only the engine can make them again; run `kletter verify --repair` to allow that"
     if obstacle := stage.obstacle(run, task):
         return obstacle
     for path in (path for file in lost for path in file.names(run)):

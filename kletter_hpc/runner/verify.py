@@ -1,4 +1,4 @@
-"""Proving that every input row is in exactly one place and every committed file is whole, and mending what is not."""
+"""Proving that every input row is in exactly one place and every committed file is whole, and repairing what is not."""
 
 import contextlib
 import logging
@@ -27,6 +27,8 @@ TaskId = tuple[str, str]
 
 @dataclass
 class Verification:
+    """The result of `kletter verify`."""
+
     rows: int = 0
     translated: int = 0
     rejected: int = 0
@@ -42,9 +44,11 @@ class Verification:
 
 
 class TaskCheck(BaseModel):
+    """The result of checking one task's files."""
+
     problem: str | None = None
     lost: list[StoredFile] = []
-    """The files of which no right copy is left."""
+    """The files of which no intact copy is left."""
     counts: dict[str, int] = {}
 
 
@@ -57,7 +61,7 @@ def check_here(run: Folder, tasks: list[TaskId]) -> list[TaskCheck]:
 
 
 _run: Folder
-"""The folder is set before the pool forks, so that its plans need not be sent with each task."""
+"""The folder to check. It is set before the pool forks, so that its plans need not be sent with each task."""
 
 
 def _check_in_pool(task: TaskId) -> TaskCheck:
@@ -65,6 +69,7 @@ def _check_in_pool(task: TaskId) -> TaskCheck:
 
 
 def check_task(run: Folder, stage_name: str, task: str) -> TaskCheck:
+    """Check one task's files against their checksums, and then its records if its stage can prove them."""
     stage = kind_of(run).stages[stage_name]
     try:
         manifest = stage.manifest.read(run.manifest(stage_name, task))
@@ -90,7 +95,7 @@ def check_task(run: Folder, stage_name: str, task: str) -> TaskCheck:
 def verify_folder(
     run: Folder, *, repair: bool = False, check: Callable[[Folder, list[TaskId]], list[TaskCheck]] = check_here
 ) -> Verification:
-    """Check every committed task with `check`, and what they add up to."""
+    """Check every committed task with `check`, and check that their counts add up to what is expected."""
     result = Verification()
     for ancestor in reversed(run.ancestors):
         remedy = "; repair the run that was redone, and run `kletter redo` again"

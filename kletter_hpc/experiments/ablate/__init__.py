@@ -1,1 +1,4 @@
-"""Proving a corpus by training on it. Only the processes that train and evaluate import torch."""
+"""Comparing corpora by training a model on each. Each corpus is called an arm.
+
+Only the processes that train and evaluate import torch.
+"""

@@ -1,5 +1,7 @@
-"""An arm's token files as sequences. A sequence depends on its number and the seed alone, so training can resume
-anywhere, on any number of GPUs."""
+"""Reading an arm's token files as training sequences.
+
+A sequence depends only on its number and the seed, so training can resume anywhere, on any number of GPUs.
+"""
 
 import resource
 from pathlib import Path
@@ -15,17 +17,17 @@ from kletter_hpc.text.megatron import read_tokens
 
 
 class Sequences:
-    """The documents in a seeded order, end to end, cut into equal lengths."""
+    """A dataset that shuffles the documents by a seed, joins them, and cuts them into sequences of equal length."""
 
     def __init__(self, paths: list[Path], length: int, seed: int, most: int, first: int = 0) -> None:
-        """Numbers begin at `first`: an annealing arm joins a training at that sequence."""
+        """Number the sequences from `first`, which is where an annealing arm joins its parent's training."""
         self._length, self._first = length, first
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each map holds one open
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Each memory map keeps a file open.
         self._tokens, lengths = zip(*map(read_tokens, paths), strict=True)
         order = np.random.default_rng(seed).permutation(sum(map(len, lengths)))
-        self._files = np.repeat(np.arange(len(paths), dtype=np.int32), [len(own) for own in lengths])[order]
-        self._file_ends = np.concatenate([own.cumsum(dtype=np.int64) for own in lengths])[order]
+        self._files = np.repeat(np.arange(len(paths), dtype=np.int32), [len(sizes) for sizes in lengths])[order]
+        self._file_ends = np.concatenate([sizes.cumsum(dtype=np.int64) for sizes in lengths])[order]
         self._ends = np.concatenate(lengths)[order].cumsum(dtype=np.int64)
         self._count = min(most, first + int(self._ends[-1]) // length)
 

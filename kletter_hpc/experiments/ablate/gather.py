@@ -1,4 +1,4 @@
-"""What an ablation gathers on the login node, so that its jobs depend on nothing that may be out of reach."""
+"""Gathering an ablation's data on the login node, so that its jobs depend on nothing that may be out of reach."""
 
 import contextlib
 import logging
@@ -14,7 +14,10 @@ log = logging.getLogger(__name__)
 
 
 def link_splits(run: AblationFolder) -> None:
-    """Their run may select again meanwhile, and remove them. Across file systems they are read where they are."""
+    """Hard-link the splits' token files into the ablation, since their run may select again and remove them.
+
+    Files on another file system cannot be linked, and are read where they are.
+    """
     for path in (path for corpus in run.settings.corpora.values() for path in (*corpus.train, *corpus.validation)):
         with contextlib.suppress(OSError, KletterError):
             for suffix in (".idx", ".bin"):
@@ -22,6 +25,7 @@ def link_splits(run: AblationFolder) -> None:
 
 
 def own_copy(run: AblationFolder, path: Path) -> Path:
+    """Return the ablation's link to a token file, or the file itself if it has none."""
     return link if (link := _link_of(run, path)).exists() else path
 
 
@@ -30,7 +34,10 @@ def _link_of(run: AblationFolder, path: Path) -> Path:
 
 
 def fetch_tasks(run: AblationFolder, python: str, setup: list[str]) -> None:
-    """A wrong task name should not wait for the training either. `python` is shell words."""
+    """Download and try the benchmarks, so that a wrong task name fails before the training.
+
+    `python` is the shell words that start the interpreter.
+    """
     experiment, evaluate = run.settings, run.config.evaluate
     key = fingerprint(evaluate.tasks, evaluate.shots, experiment.tasks_digest, setup)
     if (fetched := run.path / "fetched" / key).exists() or not evaluate.tasks:
@@ -40,7 +47,11 @@ def fetch_tasks(run: AblationFolder, python: str, setup: list[str]) -> None:
     moves_cache = any("HF_" in line for line in setup)
     for lines in (setup,) if moves_cache or not setup else ([], setup):
         script = "\n".join(
-            [*lines, "unset HF_HUB_OFFLINE" * bool(lines), f'{python} -m kletter_hpc.experiments.ablate.harness "$0"']
+            [
+                *lines,
+                "unset HF_HUB_OFFLINE" if lines else "",
+                f'{python} -m kletter_hpc.experiments.ablate.harness "$0"',
+            ]
         )
         done = subprocess.run(["bash", "-c", script, run.path], cwd=run.config.folder, capture_output=True, text=True)
         if not done.returncode:

@@ -1,5 +1,8 @@
-"""lm-evaluation-harness, as a process. With a run folder alone it fetches and tries the tasks; with an arm, a seed
-and an output file too, it evaluates that model."""
+"""A process that runs lm-evaluation-harness.
+
+Given only a run folder, it fetches and tries the benchmarks. Given an arm, a seed and an output file too, it evaluates
+that model.
+"""
 
 import sys
 from difflib import get_close_matches
@@ -17,12 +20,12 @@ from kletter_hpc.experiments.ablate.stages import read_trained, validation_arms
 
 
 def ask(run: AblationFolder, model: Any, limit: int | None = None) -> dict[str, list[float]]:
-    """By column, the result of each question. Questions and examples are the same for every model."""
+    """Return the result of each question, by benchmark. Questions and examples are the same for every model."""
     config = run.config
     include = config.evaluate.include_path and str(config.path(config.evaluate.include_path))
     names = [task.partition(":")[0] for task in config.evaluate.tasks.values()]
     manager = TaskManager(include_path=include, include_defaults=False)
-    if not set(names) <= set(manager.all_tasks):  # indexing its own thousands of tasks takes a while
+    if not set(names) <= set(manager.all_tasks):  # Indexing lm-eval's thousands of tasks is slow.
         manager = TaskManager(include_path=include)
     for name in set(names) - set(manager.all_tasks):
         sys.exit(
@@ -34,7 +37,9 @@ def ask(run: AblationFolder, model: Any, limit: int | None = None) -> dict[str, 
         options = {"num_fewshot": config.evaluate.shots, "task_manager": manager, "limit": limit, "bootstrap_iters": 0}
         by_task = simple_evaluate(model, tasks=[name], **options)["samples"]
         samples = [
-            s for _, own in sorted(by_task.items()) for s in sorted(own, key=lambda s: (s["filter"], s["doc_id"]))
+            s
+            for _, subtask in sorted(by_task.items())
+            for s in sorted(subtask, key=lambda s: (s["filter"], s["doc_id"]))
         ]
         metric = metric or ("acc_norm" if "acc_norm" in samples[0] else "acc")
         if not all(isinstance(sample.get(metric), int | float) for sample in samples):
@@ -61,7 +66,7 @@ def evaluate(run: AblationFolder, training: Training) -> Evaluated:
         tokenizer=AutoTokenizer.from_pretrained(experiment.models["model.tokenizer"].path),
         max_length=train.sequence_length,
         batch_size=experiment.config.evaluate.batch_size,
-        add_bos_token=False,  # the model has seen none
+        add_bos_token=False,  # The model has seen no such token in training.
         prefix_token_id=experiment.end_token,
     )
     return Evaluated(attempt="", items=ask(run, harness), losses=losses)

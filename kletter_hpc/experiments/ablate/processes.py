@@ -26,12 +26,13 @@ def check_installed(_run: AblationFolder, _thorough: bool) -> list[str]:
 def started(
     arguments: list[object], env: dict[str, str], folder: os.PathLike[str], log: IO[Any] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """`python -m` with these arguments."""
+    """Run `python -m` with these arguments, and end that process and its children when the block ends."""
     from kletter_hpc.engines.reaper import Reaper
 
     reaper = Reaper()
     try:
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR2})  # children inherit it
+        # The child inherits this mask, and so ignores the task's signals.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR2})
         try:
             command = [sys.executable, "-P", "-m", *map(str, arguments)]
             process = subprocess.Popen(

@@ -7,6 +7,8 @@ from kletter_hpc.store.commit import Manifest
 
 
 class Training(NamedTuple):
+    """One model to train, given by its arm and its seed."""
+
     arm: str
     seed: int
 
@@ -16,18 +18,23 @@ class Training(NamedTuple):
 
     @classmethod
     def of(cls, label: str) -> Self:
+        """Return the training that a task's label names."""
         arm, _, seed = label.rpartition("-")
         return cls(arm, int(seed))
 
 
 class Trained(Manifest):
+    """The manifest of one finished training."""
+
     training_loss: Curve
     validation_loss: Curve
-    """On the arm's own validation set."""
+    """The loss on the arm's own validation set, by step."""
 
 
 class Evaluated(Manifest):
+    """The manifest of one model's evaluation."""
+
     items: dict[str, list[float]]
-    """By column, the result of each question."""
+    """The result of each question, for each benchmark (a column of the results)."""
     losses: dict[str, list[float]]
-    """By validation set, the loss on each sequence."""
+    """The loss on each sequence, for each validation set."""

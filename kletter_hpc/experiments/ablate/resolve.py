@@ -59,6 +59,7 @@ def input_config(arm: ArmConfig) -> InputConfig:
 
 
 def too_little(tokens: int, needed: int) -> str:
+    """Return the message for an arm that has fewer tokens than it needs."""
     return (
         f"it has {tokens:,} tokens to train on, and every arm gets the same, which is {needed:,} here. "
         "Nothing is repeated, so give it more or lower train.tokens"
@@ -66,11 +67,14 @@ def too_little(tokens: int, needed: int) -> str:
 
 
 def _split(config: AblationConfig, name: str, run: RunFolder, tokenizer: Model, end_token: int) -> Corpus:
+    """Return the corpus of an arm that trains on a run's split. Raise an error if the split does not fit."""
     arm = config.arms[name]
     if not run.exists or not (select := run.config.select) or not splits_written(run) or not (plan := read_plan(run)):
         raise KletterError(f"{run.path} is no run folder with finished splits")
     if arm.split not in plan.splits or arm.split == VALIDATION:
-        raise KletterError(f"its run has the splits {', '.join(sorted(plan.splits.keys() - {VALIDATION}))}")
+        raise KletterError(
+            f"its run has the splits {', '.join(sorted(plan.splits.keys() - {VALIDATION}))}; set `split` to one of them"
+        )
     same_tokens = run.settings.models["select.tokenizer"].digest == tokenizer.digest
     if "megatron" not in select.formats or not same_tokens:
         raise KletterError(
@@ -78,7 +82,7 @@ def _split(config: AblationConfig, name: str, run: RunFolder, tokenizer: Model, 
             f"there, or give paths = ['{arm.run}/splits/jsonl/{arm.split}']"
         )
     if load_tokenizer(tokenizer.path).end_of_text(select.end_token) != end_token:
-        raise KletterError("its run's select.end_token is not model.end_token")
+        raise KletterError("its run's select.end_token is not model.end_token; set both to the same token")
     if VALIDATION not in plan.splits:
         raise KletterError("its run has no validation set; raise select.validation_documents there")
     split = plan.splits[arm.split]
@@ -86,7 +90,7 @@ def _split(config: AblationConfig, name: str, run: RunFolder, tokenizer: Model, 
         raise KletterError(too_little(split.tokens + split.documents, config.tokens_needed(name)))
 
     def token_files(wanted: str | None) -> dict[Path, str]:
-        """Under their attempts' names, which a later selection removes and never reuses."""
+        """Return each token file's checksum by its path in its attempt's folder, which no later selection reuses."""
         stored = (file for manifest in SELECT.results(run).values() for file in manifest.files)
         return {
             run.path / f.path: f.sha256

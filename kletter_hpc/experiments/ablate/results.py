@@ -1,4 +1,4 @@
-"""The results stage: the paper's table, and every difference between two arms with its interval."""
+"""The results stage, which writes the paper's table and every difference between two arms with its interval."""
 
 from collections import defaultdict
 from importlib.metadata import version
@@ -24,7 +24,7 @@ from kletter_hpc.store.usage import describe_source, read_snapshot
 _LOSS = "loss on "
 
 Measures = dict[str, list[Table]]
-"""By name, the tables whose means it averages."""
+"""The tables of each measure, by its name. The measure is the average of their means."""
 
 
 def write_results(run: AblationFolder, attempt: Attempt) -> None:
@@ -33,12 +33,12 @@ def write_results(run: AblationFolder, attempt: Attempt) -> None:
     for label in EVALUATE.planned(run):
         evaluated[Training.of(label).arm].append(Evaluated.read(EVALUATE.manifest_path(run, label)))
     columns = list(config.evaluate.tasks)
-    sizes = {tuple(len(each.items[column]) for column in columns) for own in evaluated.values() for each in own}
+    sizes = {tuple(len(each.items[column]) for column in columns) for seeds in evaluated.values() for each in seeds}
     if len(sizes) > 1:
         raise PermanentError(
             f"a benchmark's data changed between evaluations; remove {run.work('evaluate')} and run again"
         )
-    measures, usage = {arm: _measures(columns, own) for arm, own in evaluated.items()}, read_snapshot(run)
+    measures, usage = {arm: _measures(columns, seeds) for arm, seeds in evaluated.items()}, read_snapshot(run)
     results = Results(
         attempt=attempt.id,
         model=config.model.name,
@@ -47,7 +47,7 @@ def write_results(run: AblationFolder, attempt: Attempt) -> None:
         seeds=config.train.seeds,
         shots=config.evaluate.shots,
         questions=dict(zip(columns, sizes.pop(), strict=True)),
-        arms={arm: _arm(run, arm, own) for arm, own in measures.items()},
+        arms={arm: _arm(run, arm, arm_measures) for arm, arm_measures in measures.items()},
         differences=[each for other, arm in combinations(measures, 2) for each in compare(arm, other, measures)],
         gpu_hours=sum(each.gpu_hours for each in usage),
         gpu_hours_source=describe_source(usage),
@@ -70,9 +70,12 @@ def _measures(columns: list[str], seeds: list[Evaluated]) -> Measures:
 
 
 def compare(arm: str, other: str, measures: dict[str, Measures]) -> list[Difference]:
+    """Return the paired difference between two arms in each measure, with its verdict."""
     differences = []
     for name, tables in measures[arm].items():
-        found = estimate([own - others for own, others in zip(tables, measures[other][name], strict=True)])
+        found = estimate(
+            [table - other_table for table, other_table in zip(tables, measures[other][name], strict=True)]
+        )
         verdict = _verdict(found, seeds=len(tables[0]), lower_is_better=name.startswith(_LOSS))
         differences.append(Difference(arm=arm, other=other, measure=name, difference=found, verdict=verdict))
     return differences
@@ -99,8 +102,10 @@ def _arm(run: AblationFolder, arm: str, measures: Measures) -> ArmResult:
     return ArmResult(
         branch_from=config.arms[arm].branch_from,
         scores={name: estimate(tables) for name, tables in measures.items() if not name.startswith(_LOSS)},
-        losses={name.removeprefix(_LOSS): own.mean() for name, own in means.items() if name.startswith(_LOSS)},
-        by_seed={seed: {name: own[i] for name, own in means.items()} for i, seed in enumerate(config.train.seeds)},
+        losses={name.removeprefix(_LOSS): values.mean() for name, values in means.items() if name.startswith(_LOSS)},
+        by_seed={
+            seed: {name: values[i] for name, values in means.items()} for i, seed in enumerate(config.train.seeds)
+        },
         training_loss=_mean_curve([each.training_loss for each in trained]),
         validation_loss=_mean_curve([each.validation_loss for each in trained]),
         gpu_hours=sum(usage.gpu_hours for usage in read_snapshot(run) if usage.task in tasks),
@@ -110,4 +115,4 @@ def _arm(run: AblationFolder, arm: str, measures: Measures) -> ArmResult:
 def _mean_curve(curves: list[Curve]) -> Curve:
     by_step = [dict(curve) for curve in curves]
     steps = sorted(set.intersection(*map(set, by_step)))
-    return [(step, float(np.mean([own[step] for own in by_step]))) for step in steps]
+    return [(step, float(np.mean([losses[step] for losses in by_step]))) for step in steps]

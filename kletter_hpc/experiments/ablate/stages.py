@@ -12,15 +12,16 @@ from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.stage import Needs, Stage, Task, for_each_task, imported
 
 # These keys of [train] do not change a trained model.
-_FREE = {"seeds", "micro_batch_size", "nodes", "checkpoint_minutes", "validation_tokens", "branch_step"}
+_IRRELEVANT_KEYS = {"seeds", "micro_batch_size", "nodes", "checkpoint_minutes", "validation_tokens", "branch_step"}
 
 
 def trainings(run: AblationFolder) -> list[Training]:
+    """Return every combination of an arm and a seed."""
     return [Training(arm, seed) for arm in run.config.arms for seed in run.config.train.seeds]
 
 
 def validation_arms(run: AblationFolder) -> list[str]:
-    """Return one arm for each validation set. The splits of a run share theirs."""
+    """Return one arm for each validation set. The splits of one run share a validation set."""
     first: dict[object, str] = {}
     for arm, corpus in run.settings.corpora.items():
         first.setdefault(tuple(corpus.validation) or corpus.digest, arm)
@@ -29,10 +30,11 @@ def validation_arms(run: AblationFolder) -> list[str]:
 
 def tokenized_as(run: AblationFolder, arm: str) -> str:
     """Return the first arm that needs the same tokens, whose tokenize task serves both."""
-    return next(other for other in run.config.arms if _data(run, other) == _data(run, arm))
+    return next(other for other in run.config.arms if _data_key(run, other) == _data_key(run, arm))
 
 
-def _data(run: AblationFolder, arm: str) -> object:
+def _data_key(run: AblationFolder, arm: str) -> object:
+    """Return the values that decide which tokens an arm trains on."""
     settings = run.settings
     tokenizer = settings.models["model.tokenizer"].digest, settings.end_token
     return settings.corpora[arm].digest, tokenizer, run.config.tokens_needed(arm)
@@ -44,12 +46,12 @@ def _training_tasks(run: AblationFolder, annealing: bool) -> dict[str, Task]:
         if bool(parent := run.config.arms[arm].branch_from) == annealing:
             # The settings name the data, since a tokenize task also depends on the size of the validation set.
             reads: dict[Stage[Any], list[str]] = {TOKENIZE: [], TRAIN: [Training(parent, seed).label] if parent else []}
-            tasks[Training(arm, seed).label] = Task((_data(run, arm), run.config.branch_point(arm)), reads)
+            tasks[Training(arm, seed).label] = Task((_data_key(run, arm), run.config.branch_point(arm)), reads)
     return tasks
 
 
 def _evaluate_settings(run: AblationFolder) -> object:
-    config, losses = run.config, {arm: _data(run, arm) for arm in validation_arms(run)}
+    config, losses = run.config, {arm: _data_key(run, arm) for arm in validation_arms(run)}
     return (
         config.evaluate.tasks,
         config.evaluate.shots,
@@ -66,7 +68,9 @@ TOKENIZE = Stage(
     Manifest,
     settings=lambda run: run.config.train.validation_tokens,
     tasks=lambda run: {
-        tokenized_as(run, arm): Task(_data(run, arm)) for arm, corpus in run.settings.corpora.items() if corpus.inputs
+        tokenized_as(run, arm): Task(_data_key(run, arm))
+        for arm, corpus in run.settings.corpora.items()
+        if corpus.inputs
     },
     keeps_outdated=True,
 )
@@ -79,7 +83,7 @@ TRAIN: Stage[Trained] = Stage(
     settings=lambda run: (
         run.settings.models["model.name"].digest,
         run.config.model.overrides,
-        run.config.train.model_dump(exclude=_FREE),
+        run.config.train.model_dump(exclude=_IRRELEVANT_KEYS),
     ),
     tasks=partial(_training_tasks, annealing=False),
     check=check_installed,

@@ -1,4 +1,4 @@
-"""The tokenize stage: a random sample of an outside corpus, as large as its arm needs, and a validation set."""
+"""The tokenize stage, which draws the training tokens of an arm and a validation set from an outside corpus."""
 
 import logging
 import random
@@ -24,7 +24,7 @@ from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 log = logging.getLogger(__name__)
 
-# By a hash of the text, so that no outside arm trains on a copy of another's validation text.
+# Texts are held out by their hash, so that no outside arm trains on a copy of another's validation text.
 _HELD_OUT = 0.02
 _LEAST_FILES = 16
 _MARGIN = 1.1
@@ -77,6 +77,7 @@ def _rows(experiment: AblationSettings, arm: str, name: str) -> Iterator[Row]:
 
 
 def _estimate(experiment: AblationSettings, arm: str, name: str) -> float:
+    """Return an estimate of the tokens that one file has for training."""
     tokenizer = load_tokenizer(experiment.models["model.tokenizer"].path)
     characters = counted = tokens = 0
     for row in _rows(experiment, arm, name):
@@ -89,7 +90,10 @@ def _estimate(experiment: AblationSettings, arm: str, name: str) -> float:
 def _write(
     experiment: AblationSettings, arm: str, folder: Path, low: float, high: float, validation: float, name: str
 ) -> list[int]:
-    """The documents whose draw lies between `low` and `high`. Returns the tokens for training and validation."""
+    """Tokenise the documents of one file whose random draw lies between `low` and `high`, and some held-out ones.
+
+    Return the number of tokens written for training and for validation.
+    """
     tokenizer, stem = load_tokenizer(experiment.models["model.tokenizer"].path), f"{hash64(name, low):016x}"
     with (
         closing(TokenWriter(folder / f"train-{stem}", tokenizer, experiment.end_token)) as train,
@@ -97,8 +101,10 @@ def _write(
     ):
         for rows in batched(_rows(experiment, arm, name), lambda row: len(row.text), 4 << 20):
             draws = [(row.text, hash64(row.text.strip()) / 2**64, hash64(name, row.row) / 2**64) for row in rows]
-            train.write_texts([text for text, own, draw in draws if own >= _HELD_OUT and low <= draw < high])
-            held_out.write_texts([text for text, own, _ in draws if own < min(validation, _HELD_OUT)])
+            train.write_texts(
+                [text for text, text_hash, draw in draws if text_hash >= _HELD_OUT and low <= draw < high]
+            )
+            held_out.write_texts([text for text, text_hash, _ in draws if text_hash < min(validation, _HELD_OUT)])
     for path in (path for writer in (train, held_out) if not writer.tokens for path in writer.paths):
         path.unlink()
     return [train.tokens, held_out.tokens]

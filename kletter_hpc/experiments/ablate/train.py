@@ -29,7 +29,7 @@ _FIRST_NODE_SECONDS = 300
 
 
 class Launch(BaseModel):
-    """What the first node tells the others."""
+    """The torchrun settings that the first node of a training passes to the others."""
 
     arguments: list[str]
     nodes: int
@@ -71,6 +71,7 @@ def train(run: AblationFolder, attempt: Attempt) -> None:
 
 
 def _branch_point(run: AblationFolder, training: Training) -> Path | None:
+    """Return the checkpoint from which an annealing arm starts, or None for any other arm."""
     parent = run.config.arms[training.arm].branch_from
     return (
         read_trained(run, Training(parent, training.seed)).file(run, "branch/optimizer.pt").parent if parent else None
@@ -118,16 +119,17 @@ def _run_trainer(run: AblationFolder, attempt: Attempt, training: Training, star
 
 
 def assist(stage: str, run: AblationFolder, task: str, place: Place, rank: int) -> None:
-    """Follow the first node's attempt, which alone decides how the job ends."""
+    """Train on a further node by following the first node's attempt, which alone decides how the job ends."""
     began = time.time()
 
     def attempt_folder() -> Path | None:
-        """None once that attempt is over."""
+        """Return the folder of the first node's attempt, or None once that attempt is over."""
         beats = read_heartbeats(run, stage, {task})
-        own = next((b for b in beats if (b.place.job, b.place.restart) == (place.job, place.restart)), None)
-        if time.time() - (own.updated if own else began) > _FIRST_NODE_SECONDS or (own and own.outcome != "running"):
+        leader = next((b for b in beats if (b.place.job, b.place.restart) == (place.job, place.restart)), None)
+        silence = time.time() - (leader.updated if leader else began)
+        if silence > _FIRST_NODE_SECONDS or (leader and leader.outcome != "running"):
             return None
-        return run.work(stage) / task / (own.attempt if own else "not begun")
+        return run.work(stage) / task / (leader.attempt if leader else "not begun")
 
     while (folder := attempt_folder()) and "launch.json" not in files.names(folder):
         time.sleep(0.5)
@@ -136,7 +138,7 @@ def assist(stage: str, run: AblationFolder, task: str, place: Place, rank: int) 
             while process.poll() is None and attempt_folder():
                 time.sleep(1)
             if process.returncode:
-                (folder / "failed").touch()  # the others would wait for it until NCCL's time-out
+                (folder / "failed").touch()  # Otherwise the other nodes would wait until NCCL's time-out.
 
 
 @contextmanager
@@ -144,12 +146,12 @@ def _torchrun(run: AblationFolder, launch: Launch, rank: int) -> Iterator[subpro
     env = {"OMP_NUM_THREADS": str(max(1, cores() // launch.processes))}
     with tempfile.TemporaryDirectory() as scratch:
         if launch.nodes > 1:
-            meeting, init = (
+            rendezvous, init = (
                 [f"--node-rank={rank}", f"--master-addr={launch.host}", f"--master-port={launch.port}"],
                 "env://",
             )
-        else:  # through files and loopback, so that no port is open to the network
-            meeting = [
+        else:  # One node uses files and loopback, so that no port is open to the network.
+            rendezvous = [
                 "--rdzv-backend=c10d",
                 "--rdzv-conf=store_type=file",
                 f"--rdzv-endpoint={scratch}/agent",
@@ -159,7 +161,7 @@ def _torchrun(run: AblationFolder, launch: Launch, rank: int) -> Iterator[subpro
             env |= {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
         size = [f"--nnodes={launch.nodes}", f"--nproc-per-node={launch.processes}", f"--log-dir={scratch}"]
         trainer = ["-m", "kletter_hpc.experiments.ablate.trainer", *launch.arguments, init]
-        with started(["torch.distributed.run", *size, *meeting, *trainer], env, run.config.folder) as process:
+        with started(["torch.distributed.run", *size, *rendezvous, *trainer], env, run.config.folder) as process:
             yield process
 
 

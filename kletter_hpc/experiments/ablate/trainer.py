@@ -1,6 +1,6 @@
-"""One process of a training, under torchrun: transformers' Trainer on an arm's sequences.
+"""One process of a training under torchrun, which runs transformers' Trainer on an arm's sequences.
 
-Arguments: the run folder, the attempt's folder, the arm, the seed, the checkpoint to start from, and how the
+Its arguments are the run folder, the attempt's folder, the arm, the seed, the checkpoint to start from, and how the
 processes find each other. It saves and ends when a file `stop` appears in the attempt's folder.
 """
 
@@ -23,10 +23,12 @@ from kletter_hpc.experiments.ablate.data import training_data, validation_data
 from kletter_hpc.experiments.ablate.folder import AblationFolder
 from kletter_hpc.experiments.ablate.records import Training
 
-_LOGGED, _VALIDATED = 100, 20
+_LOG_POINTS, _VALIDATION_POINTS = 100, 20
 
 
 class Checkpoints(TrainerCallback):  # type: ignore[misc]
+    """A callback that decides when to save and stop, keeps only the needed checkpoints, and fails on a NaN loss."""
+
     def __init__(self, folder: Path, train: TrainConfig, branch_point: int | None) -> None:
         self._branch_point = branch_point
         self._folder, self._train, self._saved = folder, train, time.monotonic()
@@ -34,7 +36,8 @@ class Checkpoints(TrainerCallback):  # type: ignore[misc]
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         due = time.monotonic() - self._saved >= 60 * self._train.checkpoint_minutes
         flags = torch.tensor([due, (self._folder / "stop").exists()], dtype=torch.uint8, device=args.device)
-        torch.distributed.broadcast(flags, 0)  # clocks differ, and so do views of a network file system
+        # The first process decides, since clocks and views of a network file system differ.
+        torch.distributed.broadcast(flags, 0)
         last = state.global_step == state.max_steps
         control.should_training_stop |= bool(flags[1])
         control.should_save = bool(flags.any()) or last or state.global_step == self._branch_point
@@ -59,17 +62,18 @@ class Checkpoints(TrainerCallback):  # type: ignore[misc]
 
 
 def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> Any:
+    """Return the TrainingArguments for one of this many processes."""
     if train.batch_size % processes:
         (folder / "error").write_text(f"train.batch_size must be a multiple of the {processes} GPUs")
         sys.exit(1)
-    own = train.batch_size // processes
-    at_once = max(size for size in range(1, train.micro_batch_size + 1) if own % size == 0)
+    per_process = train.batch_size // processes
+    at_once = max(size for size in range(1, train.micro_batch_size + 1) if per_process % size == 0)
     return TrainingArguments(
         output_dir=str(folder),
         max_steps=train.steps,
         per_device_train_batch_size=at_once,
-        per_device_eval_batch_size=1,  # a last batch is filled up with repeats, which would count in its loss
-        gradient_accumulation_steps=own // at_once,
+        per_device_eval_batch_size=1,  # A larger last batch would be padded with repeats, which distort the loss.
+        gradient_accumulation_steps=per_process // at_once,
         train_sampling_strategy="sequential",
         learning_rate=train.learning_rate,
         lr_scheduler_type="cosine_with_min_lr",
@@ -80,14 +84,15 @@ def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> An
         bf16=train.precision == "bf16",
         use_cpu=not torch.cuda.is_available(),
         seed=seed,
-        logging_steps=max(1, train.steps // _LOGGED),
-        logging_nan_inf_filter=False,  # it would log an earlier loss in place of NaN
+        logging_steps=max(1, train.steps // _LOG_POINTS),
+        logging_nan_inf_filter=False,  # The filter would log an earlier loss in place of NaN.
         eval_strategy="steps",
-        eval_steps=math.ceil(train.steps / _VALIDATED),
+        eval_steps=math.ceil(train.steps / _VALIDATION_POINTS),
         prediction_loss_only=True,
         save_strategy="no",
         ddp_find_unused_parameters=False,
-        dataloader_num_workers=2 * torch.cuda.is_available(),  # each document is a read from the shared disk
+        # Workers hide the latency of reading each document from the shared disk.
+        dataloader_num_workers=2 if torch.cuda.is_available() else 0,
         dataloader_pin_memory=torch.cuda.is_available(),
         disable_tqdm=True,
         report_to="none",

@@ -1,1 +1,1 @@
-"""Translating the worst of a run again, into a new run folder."""
+"""Translating a run's rejects and worst documents again, into a new run folder."""

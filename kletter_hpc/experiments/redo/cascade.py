@@ -1,4 +1,7 @@
-"""A trial of both models of a cascade: teacher score against GPU-hours, by the share that is redone."""
+"""The trial of a cascade, in which a cheap model drafts everything and a strong one redoes the worst share.
+
+It gives the teacher's score and the GPU-hours for each share that could be redone.
+"""
 
 from pydantic import BaseModel
 
@@ -22,36 +25,46 @@ _SHARES = (0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1)
 
 
 class Point(BaseModel):
+    """The cost and the quality of the corpus if one particular share is redone."""
+
     share: float
-    """As `redo.share`: of the tokens, besides the rejects."""
+    """The share of the tokens that is redone besides the rejects, as in `redo.share`."""
     gpu_hours: float
-    """Projected for the corpus, drafts included."""
+    """The GPU-hours projected for the whole corpus, including the drafts."""
     score: Estimate
-    """The teacher's mean by token, where the proxy picks and keeps as a redo does. A reject scores 0."""
+    """The teacher's token-weighted mean if the proxy picks what to redo and to keep. A reject scores 0."""
     at_random: float
+    """The mean score if the documents to redo were picked at random."""
     by_teacher: float
-    """If the teacher itself picked and kept."""
+    """The mean score if the teacher itself picked what to redo and which version to keep."""
 
 
 class Cascade(Manifest):
+    """The result of `kletter redo --trial`."""
+
     candidates: list[Candidate]
-    """The draft model and the strong one, each on the whole corpus."""
+    """The draft model and the strong one, each projected as if it translated the whole corpus."""
     documents: int
     strong_alone: Estimate
     points: list[Point]
 
 
 def cascade_config(config: Config) -> Config:
+    """Return the config of a folder of trials whose candidates are the draft model and the strong one."""
     if not config.redo or not config.quality:
-        raise KletterError("a trial compares the config's engine with that of [redo], by the teacher of [quality]")
-    own = {"dir": str(config.side_folders["cascade"])}
-    own_candidates = {_STRONG: Variant(**config.redo.model_dump(include=set(Variant.model_fields)))}
-    tune = (config.tune or TuneConfig()).model_copy(update=own | {"candidates": own_candidates})
+        raise KletterError(
+            "--trial needs a [redo] table, which names the second engine, and a [quality] table, whose teacher "
+            "compares the two"
+        )
+    folder = {"dir": str(config.side_folders["cascade"])}
+    candidates = {_STRONG: Variant(**config.redo.model_dump(include=set(Variant.model_fields)))}
+    tune = (config.tune or TuneConfig()).model_copy(update=folder | {"candidates": candidates})
     # Both run in one array, on the nodes that the larger needs.
     return tune_config(config.model_copy(update={"tune": tune, "slurm": config.varied(config.redo).slurm}))
 
 
 def draw_curve(run: TrialFolder, attempt: Attempt) -> None:
+    """Compute the score and the GPU-hours for each share, and commit them."""
     import numpy as np
 
     from kletter_hpc.experiments.redo.escalation import better_by, escalated
@@ -60,7 +73,7 @@ def draw_curve(run: TrialFolder, attempt: Attempt) -> None:
     candidates, trials, scores = describe_candidates(run), TRIAL.all_results(run), read_judged(run)
     for each in candidates:
         if each.gpu_hours is None:
-            raise PermanentError(f"the model of '{each.name}' did not run ({each.error}); mend that, and add --retry")
+            raise PermanentError(f"the model of '{each.name}' did not run ({each.error}); fix that, and add --retry")
     drafts, redone = (read_translations(run, trials[name]) for name in (BASE, _STRONG))
     sample, positions = read_sample(run), sorted(drafts.keys() & redone.keys())
     tokens = np.array([sample[position].tokens for position in positions], float)
@@ -96,7 +109,10 @@ def draw_curve(run: TrialFolder, attempt: Attempt) -> None:
 def _proxy_scores(
     run: RunFolder, versions: list[tuple[Translation, Translation]], teacher: list[float], sources: list[str]
 ) -> list[list[float]]:
-    """Of both versions, by a proxy that has seen other documents' drafts alone, as that of a real run has."""
+    """Return the proxy's scores of both versions of each document.
+
+    As in a real run, the proxy that scores a document was trained only on the drafts of other documents.
+    """
     from kletter_hpc.stages.quality.proxy_task import extractor_of
     from kletter_hpc.stages.quality.train import Label, predict_held_out
 
@@ -106,8 +122,8 @@ def _proxy_scores(
     predicted = predict_held_out(labels, [(each.text, each.signals) for each in others], extractor_of(run))
 
     scores = [[float("-inf"), 0.0] for _ in versions]
-    for number, (own, other) in zip(drafted, predicted, strict=True):
-        scores[number] = [own, other if versions[number][1].text else float("-inf")]
+    for number, (draft_score, redone_score) in zip(drafted, predicted, strict=True):
+        scores[number] = [draft_score, redone_score if versions[number][1].text else float("-inf")]
     return scores
 
 

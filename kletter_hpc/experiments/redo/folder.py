@@ -18,7 +18,7 @@ class RedoSettings(RunSettings):
 
     @property
     def corpus_tokenizer(self) -> Model:
-        """Return the parent's tokenizer, in which the records go on counting whatever the new engine's is."""
+        """Return the parent's tokenizer. The records keep counting in its tokens, whichever the new engine uses."""
         return self.models["redo.tokenizer"]
 
     @property
@@ -52,6 +52,7 @@ class RedoFolder(RunFolder):
 
 
 def run_or_redo(path: Path) -> RunFolder:
+    """Return the folder as a run or as a redo, whichever it is. Raise an error for any other kind."""
     run = RunFolder(path)
     if not run.exists or run.stored_kind == "run":
         return run

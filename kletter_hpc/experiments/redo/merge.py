@@ -1,4 +1,4 @@
-"""The merge stage: one of the parent's shards, with the better version of each document."""
+"""The merge stage, which writes each of the parent's shards with the better version of each document."""
 
 import heapq
 from collections.abc import Iterator
@@ -26,15 +26,18 @@ from kletter_hpc.text.tokens import load_counter
 
 
 class Version(NamedTuple):
+    """One version of a document: the parent's, or the redo's."""
+
     position: int
     """The document's place in the corpus."""
     record: Translated | Rejected
     signals: list[int]
     score: float
-    """The parent's proxy scores both versions, so that they are on one scale."""
+    """The score that the parent's proxy gives. It scores both versions, so that they are on one scale."""
 
 
 def merge(run: RedoFolder, attempt: Attempt) -> None:
+    """Write one shard with the better version of each document, or link the parent's shard if nothing improves."""
     if restore_shard(run, attempt, run.corpus):
         return
     identity.fix(run)

@@ -20,7 +20,7 @@ from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
 
 def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
-    """Link whatever the redo does not have yet, or has lost. The view counts as there once it has its run.json."""
+    """Link the parent's files that the redo lacks. run.json is linked last, and marks the view as complete."""
     view = run.path / "parent"
     if not (view / "usage.json").exists():
         files.replace(view / "usage.json", Snapshot(attempts=usage).encode())
@@ -42,6 +42,7 @@ def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -
 
 
 def _files(parent: RunFolder) -> Iterator[tuple[Path, Path | str]]:
+    """Yield each file of the parent that the redo needs, with its path inside the view."""
     for stage in (PREPARE, INDEX, TRANSLATE, MERGE, PROXY, SCORE):
         for task in parent.committed(stage.name):
             path = parent.manifest(stage.name, task)

@@ -1,4 +1,4 @@
-"""A redo's prepare stage: the sources of one shard's rejects and worst documents."""
+"""A redo's prepare stage, which collects the sources of the parent's rejects and worst documents."""
 
 from kletter_hpc.experiments.redo.folder import RedoFolder
 from kletter_hpc.stages.prepare.prepare import part_writer
@@ -11,6 +11,7 @@ from kletter_hpc.store.attempts import Attempt
 
 
 def pick(run: RedoFolder, attempt: Attempt) -> None:
+    """Write the source rows of one of the parent's shards that are to be translated again."""
     shard = PREPARE.label(run, attempt.task).partition("-")[0]
     wanted = _wanted(run, shard)
     with part_writer(run, attempt) as writer:

@@ -26,7 +26,7 @@ _SHARDS_READ = 64
 
 
 def redo_config(config: Config) -> Config:
-    """The new run's own."""
+    """Return the config of the new run: this one with the changes of [redo] applied, in the redo's folder."""
     assert config.redo
     run = RunConfig(dir=str(config.side_folders["redo"]), max_reject_share=config.run.max_reject_share)
     rules = config.redo.model_dump(include={"rejected", "min_score", "share"})
@@ -48,6 +48,7 @@ def named_parent(config: Config) -> RunFolder:
 
 
 def refuse_other_parent(linked: RunFolder, named: RunFolder) -> None:
+    """Raise an error if the run that the config names no longer has the translations that the redo has linked."""
     if not _versions(linked).items() <= _versions(named).items():
         raise KletterError(
             f"{linked.path.parent} redoes other translations than are now in {named.path}; set a new redo.dir"
@@ -59,14 +60,14 @@ def _versions(run: RunFolder) -> dict[str, str]:
 
 
 def redo_threshold(config: Config, parent: RunFolder) -> float | None:
-    """The score under which a document is redone. Refuses a parent that cannot be."""
+    """Return the score below which a document is redone, if any. Raise an error if the parent cannot be redone."""
     redo, index, shards = config.redo, find_index(parent.corpus), _versions(parent)
     assert redo
     if not index or len(shards) < len(index.shards):
         raise KletterError(f"{parent.path} is not translated yet; finish it, and then redo it")
     for key in ("source", "target", "bucket_edges"):
-        if getattr(config.translate, key) != (own := getattr(parent.config.translate, key)):
-            raise KletterError(f"translate.{key} must be {own!r}, as in the run that is redone")
+        if getattr(config.translate, key) != (expected := getattr(parent.config.translate, key)):
+            raise KletterError(f"translate.{key} must be {expected!r}, as in the run that is redone")
     is_scored = SCORE.is_complete(parent)
     if (redo.share or redo.min_score is not None) and not is_scored:
         remedy = "set a new redo.dir" if parent.path == config.run_dir / "parent" else "run it with a [quality] table"
@@ -75,6 +76,7 @@ def redo_threshold(config: Config, parent: RunFolder) -> float | None:
 
 
 def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> RedoSettings:
+    """Return the settings of a redo that translates again what scores below `below`."""
     run, redo, shards = RedoFolder(config.run_dir), config.redo, _versions(parent)
     assert redo
     pinned = run.pinned_models("redo")
@@ -97,8 +99,9 @@ def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> Redo
 
 
 def describe_redo(config: Config, parent: RunFolder, below: float | None) -> str:
+    """Return one line that says which model redoes what."""
     assert config.redo
-    picked = ["the rejects"] * config.redo.rejected
+    picked = ["the rejects"] if config.redo.rejected else []
     if below is not None:
         tokens = sum(map(Counter, _histograms(parent).values()), Counter[int]())
         poor = sum(count * min(max(below * SCORE_BINS - edge, 0), 1) for edge, count in tokens.items())
@@ -112,7 +115,10 @@ def _histograms(run: RunFolder) -> dict[str, dict[int, int]]:
 
 
 def _score_at_share(run: RunFolder, share: float) -> float | None:
-    """The histograms give the bin that it lies in, and the scores of some shards the place within that."""
+    """Return the score below which this share of the tokens lies.
+
+    The histograms give the bin of that score, and the scores of some shards give its place within the bin.
+    """
     import pyarrow.parquet as pq
 
     shards = _histograms(run)
@@ -125,11 +131,11 @@ def _score_at_share(run: RunFolder, share: float) -> float | None:
     edge, within = edges[place], 1 - (totals[place] - share * totals[-1]) / tokens[edges[place]]
 
     near: list[tuple[float, int]] = []
-    for task in spread([task for task, own in shards.items() if edge in own], _SHARDS_READ):
+    for task in spread([task for task, histogram in shards.items() if edge in histogram], _SHARDS_READ):
         table = pq.ParquetFile(SCORE.result(run, task).file(run, "scores.parquet")).read(["proxy_score", "token_count"])
         scores, counts = (column.to_numpy() for column in table.columns)
         close = abs(scores * SCORE_BINS - edge - 0.5) < 1
         near += [pair for pair in zip(scores[close], counts[close], strict=True) if score_bin(pair[0]) == edge]
     scores, counts = np.array(sorted(near)).T
     last = min(int(np.searchsorted(counts.cumsum(), within * counts.sum())), len(near) - 1)
-    return round(float(scores[last]) + 5e-7, 7)  # scores have six decimals, so this one is in
+    return round(float(scores[last]) + 5e-7, 7)  # Scores have six decimals, so the margin includes just this score.

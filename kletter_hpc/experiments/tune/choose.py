@@ -1,4 +1,4 @@
-"""The choose stage: a row for each candidate, and the config of the fastest that is not measurably worse."""
+"""The choose stage, which compares the candidates and writes the config of the fastest that is not measurably worse."""
 
 import math
 import re
@@ -18,7 +18,7 @@ from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit
 
 _FEWEST_PAIRS = 30
-# Rates differ by about as much between nodes, and between trials.
+# A smaller gain is noise, since rates differ by about this much between nodes and between trials.
 _LEAST_GAIN = 0.03
 
 
@@ -31,7 +31,7 @@ def choose(run: TrialFolder, attempt: Attempt) -> None:
         _compare(run, reference, working)
     chosen = min(
         (each for each in working if not each.objection),
-        key=lambda each: (each.gpu_hours or 0) * (1 - _LEAST_GAIN * (each is reference)),
+        key=lambda each: (each.gpu_hours or 0) * (1 - _LEAST_GAIN if each is reference else 1),
         default=None,
     )
     text = _config_text(run.config, chosen.name) if chosen else "# No candidate could be chosen.\n"
@@ -41,6 +41,7 @@ def choose(run: TrialFolder, attempt: Attempt) -> None:
 
 
 def describe_candidates(run: TrialFolder) -> list[Candidate]:
+    """Return each candidate's speed, projected cost and mean score."""
     from kletter_hpc.experiments.tune.statistics import weighted_mean
 
     index, trials, scores, sample = read_index(run), TRIAL.all_results(run), read_judged(run), read_sample(run)
@@ -54,8 +55,8 @@ def describe_candidates(run: TrialFolder) -> list[Candidate]:
         candidate.log = str(trials[name].file(run, "log.txt"))
         translations = read_translations(run, trials[name]).values()
         candidate.documents, candidate.rejected = len(translations), sum(not each.text for each in translations)
-        if own := scores.get(name):
-            candidate.score = weighted_mean(list(own.values()), [sample[position].tokens for position in own])
+        if judged := scores.get(name):
+            candidate.score = weighted_mean(list(judged.values()), [sample[position].tokens for position in judged])
     return candidates
 
 
@@ -72,17 +73,18 @@ def _speed(name: str, trial: Trial, corpus_tokens: float, shard_tokens: int) -> 
 
 
 def _compare(run: TrialFolder, reference: Candidate, working: list[Candidate]) -> None:
+    """Set each candidate's difference from the reference, and its objection if it may not be chosen."""
     from kletter_hpc.experiments.tune.statistics import fails_more, weighted_mean
 
     trials, scores, sample = TRIAL.all_results(run), read_judged(run), read_sample(run)
-    standard, standard_scores = read_translations(run, trials[reference.name]), scores.get(reference.name, {})
+    baseline, baseline_scores = read_translations(run, trials[reference.name]), scores.get(reference.name, {})
     for each in working:
-        own, own_scores = read_translations(run, trials[each.name]), scores.get(each.name, {})
-        both, scored = own.keys() & standard.keys(), own_scores.keys() & standard_scores.keys()
+        translations, candidate_scores = read_translations(run, trials[each.name]), scores.get(each.name, {})
+        both, scored = translations.keys() & baseline.keys(), candidate_scores.keys() & baseline_scores.keys()
         if len(scored) >= _FEWEST_PAIRS and each is not reference:
-            differences = [own_scores[position] - standard_scores[position] for position in scored]
+            differences = [candidate_scores[position] - baseline_scores[position] for position in scored]
             each.difference = weighted_mean(differences, [sample[position].tokens for position in scored])
-        if fails_more([not own[p].text for p in both], [not standard[p].text for p in both]):
+        if fails_more([not translations[p].text for p in both], [not baseline[p].text for p in both]):
             each.objection = "it rejects more documents"
         elif each.difference and each.difference.high < 0:
             each.objection = "its score is lower"
@@ -92,12 +94,16 @@ def _compare(run: TrialFolder, reference: Candidate, working: list[Candidate]) -
 
 
 def _output_settings(run: TrialFolder, name: str) -> object:
-    own = run.settings.runnable[name]
-    return settings_of(own) | {"translate.shard_tokens": 0, "the input files": 0}, own.config.checks
+    """Return the settings of a candidate that can change its translations."""
+    settings = run.settings.runnable[name]
+    return settings_of(settings) | {"translate.shard_tokens": 0, "the input files": 0}, settings.config.checks
 
 
 def _scaled(before: Resources, gpus: int, ratio: float) -> dict[str, object]:
-    """So that as many GPUs work at once, each with as many cores and as much memory."""
+    """Return the resources of a task with `gpus` GPUs, which is `ratio` times as many as before.
+
+    As many GPUs work at once as before, each with as many cores and as much memory.
+    """
 
     def scale(match: re.Match[str]) -> str:
         return str(math.ceil(int(match[0]) * ratio))
@@ -117,12 +123,15 @@ def _scaled(before: Resources, gpus: int, ratio: float) -> dict[str, object]:
 
 def _config_text(config: Config, name: str) -> str:
     assert config.tune
-    own = config.varied(config.tune.candidates.get(name, Variant()))
-    if own.engine.gpus != config.engine.gpus:
-        shared, ratio = config.slurm.resources("translate", uses_gpus=True), own.engine.gpus / (config.engine.gpus or 1)
-        own.slurm.translate = own.slurm.translate.model_copy(update=_scaled(shared, own.engine.gpus, ratio or 1))
-    own.run.dir = config.tune.dir or own.run.dir
-    tables = own.tables()
+    tuned = config.varied(config.tune.candidates.get(name, Variant()))
+    if tuned.engine.gpus != config.engine.gpus:
+        shared, ratio = (
+            config.slurm.resources("translate", uses_gpus=True),
+            tuned.engine.gpus / (config.engine.gpus or 1),
+        )
+        tuned.slurm.translate = tuned.slurm.translate.model_copy(update=_scaled(shared, tuned.engine.gpus, ratio or 1))
+    tuned.run.dir = config.tune.dir or tuned.run.dir
+    tables = tuned.tables()
     if config.redo:
         tables["redo"] = config.redo.model_dump(mode="json", exclude_defaults=True)
     return f"# The candidate '{name}'. `kletter tune` rewrites this file, so edit a copy.\n\n{tomli_w.dumps(tables)}"

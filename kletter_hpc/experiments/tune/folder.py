@@ -14,6 +14,7 @@ class TrialSettings(RunSettings):
 
     @property
     def runnable(self) -> dict[str, RunSettings]:
+        """Return the settings of the candidates that can run, by name."""
         return {name: each for name, each in self.candidates.items() if isinstance(each, RunSettings)}
 
 

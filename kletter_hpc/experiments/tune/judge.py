@@ -1,4 +1,4 @@
-"""The judge stage: the teacher scores what each candidate made of the same documents."""
+"""The judge stage, in which the teacher scores each candidate's translations of the same documents."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +17,12 @@ _GROUP_CHARACTERS = 100_000
 
 def judge(run: TrialFolder, attempt: Attempt) -> None:
     sample, beat = read_sample(run), attempt.beat
-    # Whole documents, so that a candidate's chunks do not decide the teacher's windows.
+    # Documents are scored whole, so that a candidate's chunks do not decide the teacher's windows.
     pairs = {
         name: {p: (sample[p].text, each.text) for p, each in read_translations(run, trial).items() if each.text}
         for name, trial in TRIAL.all_results(run).items()
     }
-    distinct = list(dict.fromkeys(pair for own in pairs.values() for pair in own.values()))
+    distinct = list(dict.fromkeys(pair for texts in pairs.values() for pair in texts.values()))
     scores: list[float] = []
     if distinct:
         with closing(Teacher(run.settings.teacher_setup)) as teacher, ThreadPoolExecutor(teacher.copies + 1) as pool:
@@ -33,5 +33,7 @@ def judge(run: TrialFolder, attempt: Attempt) -> None:
                 beat.units_done = len(scores)
                 attempt.check_stop()
     by_pair = dict(zip(distinct, scores, strict=True))
-    by_candidate = {name: {position: by_pair[pair] for position, pair in own.items()} for name, own in pairs.items()}
+    by_candidate = {
+        name: {position: by_pair[pair] for position, pair in texts.items()} for name, texts in pairs.items()
+    }
     commit(attempt, Scores(attempt=attempt.id, scores=by_candidate))

@@ -1,7 +1,7 @@
-"""One engine's trial, through the real task loop. It is a process of its own, so that a crash ends only this.
+"""Measuring one engine with the real translation loop. This is a process of its own, so that a crash ends nothing else.
 
-Arguments: a scratch run folder with the candidate's settings, the sample, the seconds at full load, how many documents
-to finish, and the first GPU. It leaves its results in that folder, and ends with its input.
+Its arguments are a scratch run folder with the candidate's settings, the sample, the seconds at full load, how many
+documents to finish, and the first GPU. It leaves its results in that folder, and exits when its stdin is closed.
 """
 
 import asyncio
@@ -36,6 +36,7 @@ from kletter_hpc.text.tokens import load_counter
 
 
 async def measure(run: RunFolder, rows: list[Row], seconds: float, documents: int) -> None:
+    """Measure the engine's rate for `seconds`, finish the documents to be judged, and write both to the folder."""
     counter = load_counter(run.settings.models["engine.tokenizer"].path)
     judged, base_tokens = list(islice((r for r in rows if r.tokens <= LONGEST_JUDGED), documents)), _tokens(rows)
     for row, tokens in zip(rows, counter.count_each([row.text for row in rows]), strict=True):
@@ -68,7 +69,7 @@ async def measure(run: RunFolder, rows: list[Row], seconds: float, documents: in
             rate = meter.rate()
             per_token = rate.tokens_per_second / meter.finished_tokens
             useful_rate, source_rate = per_token * ledger.tokens, per_token * ledger.source_tokens
-            # Alone in the engine, the long ones that are left go many times faster.
+            # The unfinished documents to be judged go many times faster when they have the engine to themselves.
             await translate(judged)
             entries = [entry for row in rows if ledger.is_done(row.position) for entry in ledger.entries(row.position)]
             _write_translations(run.path / "translations.zst", ledger, judged)
@@ -92,7 +93,7 @@ def _tokens(rows: Iterable[Row]) -> int:
 def _write_translations(path: Path, ledger: Ledger, rows: list[Row]) -> None:
     with create_zstd(path) as output:
         for row in (row for row in rows if ledger.is_done(row.position)):
-            if (entries := ledger.entries(row.position))[0].end:  # otherwise it has no prose
+            if (entries := ledger.entries(row.position))[0].end:  # A document without prose is left out.
                 translation = Translation(
                     position=row.position,
                     text="" if entries[0].reason else joined(row, entries)[0],
@@ -104,7 +105,7 @@ def _write_translations(path: Path, ledger: Ledger, rows: list[Row]) -> None:
 
 def main(folder: str, sample: str, seconds: str, documents: str, first_gpu: str) -> None:
     for number in (signal.SIGTERM, signal.SIGUSR2, signal.SIGINT):
-        signal.signal(number, lambda *_: None)  # the task decides when to stop
+        signal.signal(number, lambda *_: None)  # The parent task decides when to stop.
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
     run = RunFolder(Path(folder))
     try:

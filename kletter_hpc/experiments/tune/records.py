@@ -13,11 +13,11 @@ from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.commit import Manifest
 
 LONGEST_JUDGED = 16_384
-"""Tokens. A longer document would not be finished in a trial."""
+"""The most tokens that a document may have to be judged. A longer one would not be finished in a trial."""
 
 
 class Measurement(BaseModel):
-    """Of one engine, or of all that shared a node."""
+    """The speed and the faults of one engine, or of all engines that shared a node."""
 
     startup_seconds: float
     useful_rate: float
@@ -25,13 +25,15 @@ class Measurement(BaseModel):
     source_rate: float
     """Tokens of the sample per second, as the base config's tokenizer counts them."""
     steady: bool
-    """The engine had all its requests in flight, and its rate had settled."""
+    """Whether the engine had all its requests in flight, and its rate had settled."""
     chunks: int
     faults: dict[str, int]
-    """Failed tries at those chunks."""
+    """The number of failed tries at the finished chunks, by fault."""
 
 
 class Trial(Manifest):
+    """The result of trying one candidate: its measurement, or why it failed."""
+
     error: str | None = None
     gpus: int = 0
     engines: int = 1
@@ -39,17 +41,19 @@ class Trial(Manifest):
 
 
 class Translation(BaseModel):
+    """One candidate's translation of one document of the sample."""
+
     position: int
-    """In the sample."""
+    """The document's position in the sample."""
     text: str
-    """Empty if it was rejected."""
+    """The translation, or an empty string if the document was rejected."""
     signals: list[int]
     retried: bool
 
 
 class Scores(Manifest):
     scores: dict[str, dict[int, float]] = Field(default={})
-    """The teacher's, by candidate and position."""
+    """The teacher's scores, by candidate and by position in the sample."""
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -62,33 +66,38 @@ def read_translations(run: RunFolder, trial: Trial) -> dict[int, Translation]:
 
 
 class Candidate(BaseModel):
+    """The figures of one candidate, which make one row of the table that `kletter tune` prints."""
+
     name: str
     error: str | None = None
     log: str | None = None
     gpus: int = 0
-    """Of its engines together. Without any, as with an endpoint, an engine counts as one."""
+    """The GPUs of all its engines together. If there are none, as with an endpoint, the figures assume one."""
     engines: int = 0
     tokens_per_gpu_second: float | None = None
-    """Useful output, measured."""
+    """The measured tokens of accepted translations per GPU and second."""
     steady: bool = False
     startup_seconds: float | None = None
     gpu_hours: float | None = None
-    """Projected for the corpus, with one start for each shard."""
+    """The GPU-hours projected for the whole corpus, with one engine start for each shard."""
     chunks: int = 0
     faults: dict[str, int] = Field(default={})
     documents: int = 0
     rejected: int = 0
     score: Estimate | None = None
-    """The teacher's mean by token."""
+    """The teacher's mean score, weighted by tokens."""
     difference: Estimate | None = None
-    """From the reference, on the documents that both translated."""
+    """Its score minus the reference candidate's, on the documents that both translated."""
     objection: str | None = None
-    """Why it may not be chosen."""
+    """The reason why it may not be chosen, if there is one."""
 
 
 class Tuning(Manifest):
+    """The result of `kletter tune`."""
+
     candidates: list[Candidate]
     reference: str | None
+    """The candidate that the others are compared with: base, or the best-scoring one if base failed."""
     chosen: str | None
     config: str | None = None
     """The path of the chosen candidate's config."""

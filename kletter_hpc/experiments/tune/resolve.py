@@ -19,18 +19,19 @@ _USUAL_STARTUP_MINUTES = 15
 
 
 def tune_config(config: Config, only: Sequence[str] = ()) -> Config:
-    """That of the trials' folder. Its `tune.dir` is the user's `run.dir`, which the tuned config gets back."""
+    """Return the config of the trials' folder. Its `tune.dir` keeps the user's `run.dir` for the tuned config."""
     tune = config.tune or TuneConfig()
     for name in set(only) - {BASE, *tune.candidates}:
         raise KletterError(f"there is no candidate '{name}'; the candidates are {', '.join([BASE, *tune.candidates])}")
-    candidates = {name: own for name, own in tune.candidates.items() if name in only or not only}
-    own = config.model_copy(deep=True)
-    own.run.dir = str(config.side_folders["tune"])
-    own.tune = tune.model_copy(update={"dir": config.run.dir, "candidates": candidates})
-    return own
+    candidates = {name: variant for name, variant in tune.candidates.items() if name in only or not only}
+    trials = config.model_copy(deep=True)
+    trials.run.dir = str(config.side_folders["tune"])
+    trials.tune = tune.model_copy(update={"dir": config.run.dir, "candidates": candidates})
+    return trials
 
 
 def cost_of(config: Config) -> str:
+    """Return a sentence that states how long the trials take and what they cost."""
     assert config.tune
     tune, count, gpus = config.tune, 1 + len(config.tune.candidates), config.trial_gpus
     usual, most = _USUAL_STARTUP_MINUTES + 1.5 * tune.minutes, tune.startup_minutes + 2 * tune.minutes
@@ -41,12 +42,13 @@ def cost_of(config: Config) -> str:
     models = sorted({config.varied(each).engine.model for each in (Variant(), *tune.candidates.values())})
     return (
         f"{time} on {gpus} GPUs: with the starts, an estimated {count * gpus * usual / 60:,.1f} GPU-hours, and at most "
-        f"{count * gpus * most / 60:,.1f} without preemptions{', plus the teacher' * bool(config.quality)}. "
+        f"{count * gpus * most / 60:,.1f} without preemptions{', plus the teacher' if config.quality else ''}. "
         f"The models are {', '.join(models)}"
     )
 
 
 def resolve_trials(config: Config, kind: str) -> TrialSettings:
+    """Return the settings of a folder of trials. `kind` is "tune" or "cascade"."""
     assert config.tune
     run = TrialFolder(config.run_dir)
     pinned, (root, everything) = run.pinned_models(kind), discover(config, config.input.paths)
@@ -61,13 +63,13 @@ def resolve_trials(config: Config, kind: str) -> TrialSettings:
 
 
 def resolve_variant(config: Config, variant: Variant, base: RunSettings, pinned: dict[str, Model]) -> RunSettings | str:
-    """What it translates with, or why it cannot."""
-    own = config.varied(variant).model_copy(update={"quality": None, "select": None, "topics": None})
+    """Return the settings with which a variant translates, or a message that says why it cannot."""
+    varied = config.varied(variant).model_copy(update={"quality": None, "select": None, "topics": None})
     try:
-        models, prompt = resolve_models(own, pinned), read_prompt(own)
+        models, prompt = resolve_models(varied, pinned), read_prompt(varied)
         validate(
             settings := RunSettings(
-                config=own, models=models, prompt=prompt, input_root=base.input_root, prepare_tasks={}
+                config=varied, models=models, prompt=prompt, input_root=base.input_root, prepare_tasks={}
             )
         )
     except KletterError as error:
@@ -76,6 +78,6 @@ def resolve_variant(config: Config, variant: Variant, base: RunSettings, pinned:
 
 
 def _some_files(inputs: list[InputFile]) -> list[InputFile]:
-    """Enough to sample from, so that the whole corpus need not be prepared first."""
+    """Return enough input files to sample from, so that the whole corpus need not be prepared first."""
     filled = [file for file in inputs if file.size] or inputs
     return spread(filled, max(_LEAST_FILES, len(filled) * _LEAST_BYTES // max(sum(file.size for file in filled), 1)))

@@ -1,4 +1,4 @@
-"""The sample stage: documents from all over the corpus, in random order, so that any beginning is a sample too."""
+"""The sample stage, which draws documents from all over the corpus and shuffles them, so any prefix is a sample."""
 
 import random
 
@@ -26,8 +26,8 @@ def draw_sample(run: TrialFolder, attempt: Attempt) -> None:
     rows = []
     for path, part in read:
         attempt.check_stop()
-        own = (row for frame in part.frames.values() for row in read_frame(path, frame) if not row.reason)
-        rows += [row for row in own if rng.random() < rate * len(parts) / len(read)]
+        usable = (row for frame in part.frames.values() for row in read_frame(path, frame) if not row.reason)
+        rows += [row for row in usable if rng.random() < rate * len(parts) / len(read)]
     if not rows:
         raise PermanentError("the sample is empty; raise tune.tokens")
     rng.shuffle(rows)

@@ -23,7 +23,7 @@ def _check_engines(run: TrialFolder, _thorough: bool) -> list[str]:
 
 
 def _trial_resources(config: Config) -> dict[str, int]:
-    # Side by side, the candidates would share their endpoint.
+    # Remote candidates run one at a time, since they would otherwise share their endpoint.
     return {"gpus_per_node": config.trial_gpus} | ({"max_parallel": 1} if config.engine.is_remote else {})
 
 

@@ -25,37 +25,39 @@ _SHUTDOWN_SECONDS = 300
 
 
 class _Failed(Exception):
-    """The candidate is to blame."""
+    """The trial failed because of the candidate's settings, so the failure is its result."""
 
 
 def try_candidate(run: TrialFolder, attempt: Attempt) -> None:
     candidate = run.settings.runnable[TRIAL.label(run, attempt.task)]
-    place, each = attempt.beat.place, candidate.config.engine.gpus
+    place, gpus_per_engine = attempt.beat.place, candidate.config.engine.gpus
     place.gpus = place.gpus or run.config.trial_gpus
-    engines = max(1, place.gpus // each) if each else 1
-    trial = Trial(attempt=attempt.id, gpus=engines * each, engines=engines)
+    engines = max(1, place.gpus // gpus_per_engine) if gpus_per_engine else 1
+    trial = Trial(attempt=attempt.id, gpus=engines * gpus_per_engine, engines=engines)
     folders = [attempt.folder / f"engine{number}" for number in range(engines)]
     attempt.folder.mkdir(parents=True)
     log = attempt.folder / "engine.log"
     log.touch()
     try:
-        # Such as by the kernel, for the node's memory. A further attempt would leave the task stuck, and no table.
+        # Earlier attempts may have been killed without a signal, as when the node runs out of memory. That counts as
+        # the candidate's failure, because a further attempt would leave the task stuck and the user without results.
         since = max(files.names(run.path / "retries"), default="")
         earlier = [
             beat for beat in read_heartbeats(run, attempt.stage, {attempt.task}) if since < beat.attempt < attempt.id
         ]
         if sum(bool(b.place.job) and b.outcome == "running" and not b.signals for b in earlier) >= _SILENT_DEATHS:
             raise _Failed(f"its whole job was killed {_SILENT_DEATHS} times, most likely for the node's memory")
-        trial.measurement = _together(_run_engines(run, attempt, candidate, folders, log))
+        trial.measurement = _combine(_run_engines(run, attempt, candidate, folders, log))
         trial.files.append(seal(run, (folders[0] / "translations.zst").rename(attempt.folder / "translations.zst")))
     except _Failed as failure:
-        time.sleep(1)  # a signal that ended the engine may reach this process a moment later
+        time.sleep(1)  # A signal that ended the engine may reach this process a moment later.
         attempt.check_stop()
         out_of_memory = _OUT_OF_MEMORY.search(log.read_text("utf-8", "replace"))
-        trial.error = "out of memory: " * bool(out_of_memory) + str(failure)
+        trial.error = f"out of memory: {failure}" if out_of_memory else str(failure)
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
-    trial.files.append(seal(run, Path(shutil.copy(log, attempt.folder / "log.txt"))))  # a dying engine writes on
+    # The log is copied, since a dying engine may still write to it.
+    trial.files.append(seal(run, Path(shutil.copy(log, attempt.folder / "log.txt"))))
     log.unlink()
     commit(attempt, trial)
 
@@ -63,16 +65,22 @@ def try_candidate(run: TrialFolder, attempt: Attempt) -> None:
 def _run_engines(
     run: TrialFolder, attempt: Attempt, candidate: RunSettings, folders: list[Path], log: Path
 ) -> list[Measurement]:
-    tune, each = run.config.tune, candidate.config.engine.gpus
+    tune, gpus_per_engine = run.config.tune, candidate.config.engine.gpus
     assert tune
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(each * len(folders))))).split(",")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus_per_engine * len(folders))))).split(
+        ","
+    )
     with ExitStack() as stack:
         output, processes = stack.enter_context(log.open("ab")), []
         for number, folder in enumerate(folders):
             RunFolder(folder).freeze(candidate)
-            first_gpu = (attempt.beat.place.first_gpu or 0) + number * each
+            first_gpu = (attempt.beat.place.first_gpu or 0) + number * gpus_per_engine
             arguments = folder, sample_path(run), 60 * tune.minutes, tune.documents, first_gpu
-            gpus = {"CUDA_VISIBLE_DEVICES": ",".join(visible[number * each :][:each])} if len(folders) > 1 else {}
+            gpus = (
+                {"CUDA_VISIBLE_DEVICES": ",".join(visible[number * gpus_per_engine :][:gpus_per_engine])}
+                if len(folders) > 1
+                else {}
+            )
             command = [sys.executable, "-m", "kletter_hpc.experiments.tune.measure", *map(str, arguments)]
             process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=os.environ | gpus
@@ -98,7 +106,7 @@ def _run_engines(
 
 
 def _result(status: int, folder: Path, log: Path) -> Measurement:
-    if (folder / "measurement.json").exists():  # whatever happened as it shut down
+    if (folder / "measurement.json").exists():  # A measurement counts even if the shutdown failed.
         return Measurement.model_validate_json((folder / "measurement.json").read_bytes())
     if (folder / "error").exists():
         raise _Failed((folder / "error").read_text("utf-8"))
@@ -108,7 +116,7 @@ def _result(status: int, folder: Path, log: Path) -> Measurement:
     raise _Failed(f"it was ended by signal {-status}" if status < 0 else f"it crashed: {last_line}")
 
 
-def _together(engines: list[Measurement]) -> Measurement:
+def _combine(engines: list[Measurement]) -> Measurement:
     return Measurement(
         startup_seconds=max(each.startup_seconds for each in engines),
         useful_rate=sum(each.useful_rate for each in engines),
@@ -120,6 +128,7 @@ def _together(engines: list[Measurement]) -> Measurement:
 
 
 def forget_failures(run: TrialFolder) -> None:
+    """Withdraw the trials that failed, so that their candidates are tried again."""
     files.replace(run.path / "retries" / new_attempt_id(), b"")
     for name, trial in TRIAL.results(run).items():
         if trial.error:
