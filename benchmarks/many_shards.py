@@ -64,7 +64,7 @@ def measure_run(project, endpoint, shards):
     timed(project, "status, four fifths through translate", project.status, True)
     timed(project, "the first follow-up or poll there", lambda: follow_up(project), True)
     while (work := timed(project, "follow-up or poll", lambda: follow_up(project), True)).stage.name != "report":
-        timed(project, f"one {work.stage.name} task", lambda: do(project, work, work.tasks[:1]))  # noqa: B023
+        timed(project, f"one {work.stage.name} task", lambda: do(project, work, work.tasks[:1]))
         if work.tasks[1:]:
             do(project, work, work.tasks[1:])
         endpoint.calls.clear()

@@ -130,5 +130,5 @@ class Project:
 
     def verifies(self):
         result = kletter_hpc.verify(self.config)
-        assert not result.problems
+        assert not result.problems, result.problems
         return result.ok

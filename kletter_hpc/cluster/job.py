@@ -14,9 +14,9 @@ from kletter_hpc.cluster.endings import fails_throughout, note_giving_up
 from kletter_hpc.cluster.script import RETRY, log_folder, resources
 from kletter_hpc.cluster.survey import Survey, gives_up
 from kletter_hpc.cluster.usage import save_snapshot
-from kletter_hpc.common.errors import Interrupted, KletterError, MissingFile
+from kletter_hpc.common.errors import Interrupted, KletterError, MissingFile, PermanentError
 from kletter_hpc.common.logs import log_to_stderr
-from kletter_hpc.runner.graph import Work
+from kletter_hpc.runner.graph import Graph, Work
 from kletter_hpc.runner.kinds import folder_at, kind_of
 from kletter_hpc.runner.tasks import do_task
 from kletter_hpc.store.attempts import Attempt, Place, read_heartbeats
@@ -50,7 +50,11 @@ def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
         sys.exit("this task does not start, because other tasks have stopped the run; `kletter status` says why")
 
     def work(attempt: Attempt) -> None:
-        stage.label(run, task)  # This raises if the task is outdated.
+        try:
+            stage.label(run, task)
+        except (PermanentError, MissingFile):  # The stored plan is lost, or a slower process has written an old one.
+            Graph(run)
+            stage.label(run, task)  # This raises if the task is outdated.
         if stage.reads_usage:
             save_snapshot(run)
         stack.enter_context(stage.worker(run))(attempt)

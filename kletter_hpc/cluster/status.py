@@ -82,7 +82,13 @@ def _add_stage(status: Status, survey: Survey, state: StageState) -> None:
     name, run = state.stage.name, survey.run
     tasks = survey.states(state.stage, state.tasks if state.reached else [])
     status.stages[name] = dict(Counter(task.state for task in tasks.values()))
-    status.complete &= state.reached and state.done.issuperset(state.tasks) and not (state.problem or state.unpublished)
+    status.complete &= (
+        state.reached
+        and state.done.union(state.impossible).issuperset(state.tasks)
+        and not (state.problem or state.unpublished)
+    )
+    for task, why in list(state.impossible.items())[:1]:
+        status.notes.append(f"The files of {name} {task} are lost, and {why}. Stages that need them will stop.")
     if state.problem:
         status.problems.append(Problem(stage=name, cause=state.problem))
     status.problems += [

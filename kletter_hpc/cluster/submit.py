@@ -91,6 +91,7 @@ def _try_to_advance(run: Folder, asked: Goal | None) -> Submission | None:
             cancel_jobs(waiting_followups)
             return Submission(stage.name)
         raise KletterError(f"`kletter run` is working on the last tasks of {stage.name}; submit when it has ended")
+    ticket.restoring = work.restoring
     if not ticket.claim(run, survey.all_tickets):
         return None
     with ticket_open(run, ticket):
@@ -113,7 +114,7 @@ def _queue(survey: Survey, ticket: Ticket, work: Work, waiting_followups: list[s
             run, ticket, ticket.followup, script.FOLLOWUP, lambda executor: executor.submit(follow_up, str(run.path))
         )
 
-    throttle = Throttle(survey, script.resources(config, work.needs).max_parallel)
+    throttle = Throttle(survey, work, script.resources(config, work.needs).max_parallel)
     already_queued = throttle.jobs
     # Two places in the queue are for follow-up jobs: the one that submits, and the next.
     tasks = work.tasks[: max(0, config.slurm.max_jobs - 2 - already_queued)] if config.slurm.max_jobs else work.tasks

@@ -11,6 +11,7 @@ from kletter_hpc.cluster import slurm
 from kletter_hpc.cluster.slurm import SlurmError
 from kletter_hpc.cluster.survey import Survey
 from kletter_hpc.cluster.tickets import Batch
+from kletter_hpc.runner.graph import Work
 
 _MOST_DEPENDENCIES = 500
 
@@ -18,11 +19,12 @@ _MOST_DEPENDENCIES = 500
 class Throttle:
     """The limit on a stage's running tasks, and the arrays that share it."""
 
-    def __init__(self, survey: Survey, limit: int | None) -> None:
-        self._limit, self._queue = limit, survey.queue
-        self._arrays = [
-            (array, list(filter(survey.is_active, array.jobs().values()))) for array in survey.active_arrays()
-        ]
+    def __init__(self, survey: Survey, work: Work, limit: int | None) -> None:
+        self._limit, self._queue, self._active = limit, survey.queue, survey.active_arrays()
+        # After a purge, arrays of other stages may be running too. They keep their own limit.
+        tickets = (each for each in survey.tickets if (each.stage, each.restoring) == (work.stage.name, work.restoring))
+        arrays = [array for ticket in tickets for array in ticket.arrays if array in self._active]
+        self._arrays = [(array, list(filter(survey.is_active, array.jobs().values()))) for array in arrays]
         self._earlier = len(self._arrays)
 
     @property
@@ -56,7 +58,8 @@ class Throttle:
             events += [f"after:{pending[-1]}"] if pending and len(jobs) > share else [f"afterany:{job}" for job in jobs]
         if events:
             return "?".join(events[:_MOST_DEPENDENCIES])
-        return "afterany:" + ":".join(str(array.id) for array, _ in self._arrays) if self._arrays else None
+        arrays = [array for array, _ in self._arrays] or self._active
+        return "afterany:" + ":".join(str(array.id) for array in arrays) if arrays else None
 
     def _shares(self) -> list[int]:
         """Return how many tasks of each array may run. SLURM takes 0 for no limit, so that is never a share."""

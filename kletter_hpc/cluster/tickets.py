@@ -52,6 +52,7 @@ class Ticket(Record):
     until: str | None = None
     shards: int | None = None
     stage: str = ""
+    restoring: bool = False
     arrays: list[Batch] = Field(default=[])
     followup: Batch | None = None
     forgiven: list[str] = Field(default=[])

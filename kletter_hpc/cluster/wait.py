@@ -10,6 +10,7 @@ from kletter_hpc.cluster.submit import advance
 from kletter_hpc.cluster.survey import Survey, TaskState
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.runner.goal import Goal
+from kletter_hpc.runner.graph import Graph
 from kletter_hpc.runner.kinds import folder_at
 from kletter_hpc.runner.upkeep import update
 from kletter_hpc.store.folder import Folder
@@ -44,7 +45,8 @@ def _poll(run: Folder, goal: Goal) -> str | None:
     survey = Survey(run)
     if survey.tickets[-1].in_progress:
         return "another process is submitting"
-    if (work := update(run, goal)) is None:
+    # A poll only reads, since it could otherwise overwrite what the follow-up job has just planned.
+    if (work := Graph(run, goal).next_work() or update(run, goal)) is None:
         advance(run)  # This takes the follow-up job out of the queue.
         return None
     stage, states = work.stage, survey.states(work.stage, work.tasks)

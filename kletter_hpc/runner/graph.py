@@ -57,6 +57,10 @@ class StageState:
     """For each task that has one, a file whose final name is missing."""
     strays: set[str] = field(default_factory=set)
     """Paths that look like the stage's output and that no manifest lists."""
+    lost: set[str] = field(default_factory=set)
+    """These were finished once, and nothing of their paid results is left."""
+    impossible: dict[str, str] = field(default_factory=dict)
+    """Why each of these unfinished tasks cannot be done. Later stages go on without them as far as they can."""
     problem: str | None = None
 
 
@@ -94,7 +98,7 @@ class Graph:
     def _look_at(self, stage: Stage[Any], reached: bool) -> StageState:
         run, state = self.run, StageState(stage, reached=reached)
         # A task commits before it publishes, so in this order a file that was just published is never a stray.
-        published = {path for pattern in stage.publishes for path in glob.iglob(pattern, root_dir=run.path)}
+        published = {path for pattern in stage.publishes(run) for path in glob.iglob(pattern, root_dir=run.path)}
         with_results = stage.restorable(run) if stage.restorable else set()
         entries = files.names(run.work(stage.name))
         committed = {entry.removesuffix(".json") for entry in entries if entry.endswith(".json")}
@@ -120,13 +124,20 @@ class Graph:
         manifests = run.manifests[stage.name]
         state.done, state.unreadable = set(manifests), current - manifests.keys()
         state.restorable = with_results.intersection(state.tasks) - state.done
-        state.asked = self.goal.tasks(stage, state.tasks, state.done)
+        unfinished = set(state.tasks) - state.done - state.restorable
+        if stage.restorable:
+            state.lost = once_finished(run, stage.name) & unfinished
+        else:
+            state.impossible = {task: why for task in sorted(unfinished) if (why := stage.obstacle(run, task))}
+        state.asked = [task for task in self.goal.tasks(stage, state.tasks, state.done) if task not in state.impossible]
         listed = {
             file.published: (task, file) for task in manifests for file in manifests[task].files if file.published
         }
         state.strays = published - listed.keys()
         state.unpublished = dict(listed[path] for path in listed.keys() - published)
-        if not state.restorable:
+        if state.lost and not state.restorable:
+            state.problem = _lost(f"The result of {stage.name} {min(state.lost)} ({len(state.lost):,} in all)")
+        elif not state.restorable:
             results = {label: manifest.version for label, manifest in stage.results(run).items()}
             self._versions[stage.name] = results if stage.varies else derived
             state.problem = self._problem(state) if reached else None
@@ -149,13 +160,23 @@ class Graph:
         run, stage = self.run, state.stage
         for file in state.unpublished.values():
             if stage.is_paid(file) and not whole_names(run, file, by_checksum=False):
-                return (
-                    f"{run.path / str(file.published)} is lost, and only the engine can make it again. Put it back, or "
-                    "run `kletter verify --repair` to have that shard translated again"
-                )
+                return _lost(str(run.path / str(file.published)))
         # A run that has been halted stays so until its cause is gone, however much more is asked for.
         finished = state.done.issuperset(state.asked) or run.stage_file(stage.name, "halted").exists()
         return stage.problem(run, finished)
+
+
+def once_finished(run: Folder, stage: str) -> set[str]:
+    """Return the tasks that the runner has seen finished. That record is outside work/, to outlast a purge."""
+    path = run.stage_file(stage, "finished")
+    return set(path.read_text().split()) if path.exists() else set()
+
+
+def _lost(subject: str) -> str:
+    return (
+        f"{subject} is lost, and making it again costs GPU-hours. Put its files back, or run `kletter verify --repair` "
+        "to have it translated again"
+    )
 
 
 def load_plans(run: F) -> F:
@@ -163,7 +184,7 @@ def load_plans(run: F) -> F:
     for ancestor in reversed(run.ancestors):
         Graph(ancestor)
     for state in Graph(run).states.values():
-        if state.stage.paid and (state.restorable or (state.strays and not state.known)):
+        if state.stage.paid and (state.restorable or state.lost or (state.strays and not state.known)):
             raise KletterError(
                 f"some files of {run.path} are lost. `kletter verify --repair` or {run.command} rebuilds them from the "
                 "translations, without the engine"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kletter_hpc.runner.goal import Goal
-from kletter_hpc.runner.graph import Graph, StageState, Work
+from kletter_hpc.runner.graph import Graph, StageState, Work, once_finished
 from kletter_hpc.store import files, migrations
 from kletter_hpc.store.commit import (
     Manifest,
@@ -41,16 +41,19 @@ def update(run: Folder, goal: Goal, *, thorough: bool = False) -> Work | None:
         graph = Graph(run, goal, afresh=thorough)
     for mark in marks:
         mark.unlink(missing_ok=True)
+    for name, state in graph.states.items() if thorough else ():
+        if not state.known and run.committed(name):  # Its files can be looked for once its tasks are known again.
+            files.replace(run.stage_file(name, "missing"), b"")
     for state in graph.states.values():
-        files.in_threads(partial(withdraw, run, state.stage.name), state.outdated)
         if state.outdated:
-            state.stage.after_withdrawal(run)
+            state.stage.before_withdrawal(run)
+            files.in_threads(partial(withdraw, run, state.stage.name), state.outdated)
     _commit_plans(graph)
     for state in graph.states.values():
         if state.problem:
             _write_if_changed(run.stage_file(state.stage.name, "halted"), state.problem.encode())
-        elif (mark := run.stage_file(state.stage.name, "halted")).exists():
-            mark.unlink(missing_ok=True)
+        elif state.reached and not state.restorable:  # Otherwise its problem has not been looked for.
+            run.stage_file(state.stage.name, "halted").unlink(missing_ok=True)
     work = graph.next_work()
     if work and not work.stage.paid:  # Strays come from lost commits, and would mix with the new files.
         for path in graph.states[work.stage.name].strays:
@@ -80,7 +83,14 @@ def recover(run: Folder, stage: Stage[Any], task: str, lost: list[StoredFile], *
         for path in file.names(run):
             set_aside(run, path)
     withdraw(run, stage.name, task)
+    give_up(run, stage.name, {task})
     return None
+
+
+def give_up(run: Folder, stage: str, tasks: set[str]) -> None:
+    """Let tasks whose paid results are lost be done again."""
+    if tasks & (finished := once_finished(run, stage)):
+        files.replace(run.stage_file(stage, "finished"), "\n".join(sorted(finished - tasks)).encode())
 
 
 def _recover_stage(run: Folder, state: StageState, thorough: bool) -> bool:
@@ -120,6 +130,8 @@ def _commit_plans(graph: Graph) -> None:
     for name, state in graph.states.items():
         if state.known:
             _write_if_changed(run.stage_file(name, "plan"), run.plans[name].encode())
+        if state.stage.restorable and not state.done <= (finished := once_finished(run, name)):
+            files.replace(run.stage_file(name, "finished"), "\n".join(sorted(finished | state.done)).encode())
         # A summary must forget a lost commit, since the task's next commit has the same name.
         if not state.done:
             run.stage_file(name, "summary").unlink(missing_ok=True)
@@ -140,5 +152,5 @@ def upgrade(run: Folder) -> None:
     if migrations.is_outdated(run.path):
         for ancestor in reversed(run.ancestors):
             Graph(ancestor)
-        Graph(run).names.finish_upgrade()
+        Graph(run).names.save()
         run.freeze(run.settings)

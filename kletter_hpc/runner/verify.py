@@ -15,7 +15,7 @@ from kletter_hpc.runner.goal import Goal
 from kletter_hpc.runner.graph import Graph, Halted
 from kletter_hpc.runner.kinds import kind_of
 from kletter_hpc.runner.local import do_work
-from kletter_hpc.runner.upkeep import recover, update
+from kletter_hpc.runner.upkeep import give_up, recover, update
 from kletter_hpc.store.commit import Manifest, StoredFile, relink, whole_names
 from kletter_hpc.store.folder import Folder
 
@@ -88,7 +88,8 @@ def check_task(run: Folder, stage_name: str, task: str) -> TaskCheck:
         except MissingFile as error:  # The fault is in what the records are compared with.
             check.problem = str(error)
         except (KletterError, ValueError) as error:
-            check.problem, check.lost = str(error), manifest.files
+            # A translation that matches its checksum is never given up. The input may be what has changed.
+            check.problem, check.lost = str(error), [] if stage.paid else manifest.files
     return check
 
 
@@ -112,8 +113,8 @@ def verify_folder(
     result.problems += problems
     result.translated, result.rejected = counts["translated"], counts["rejected"]
     for state in graph.states.values():
-        if state.stage.paid and state.stage.publishes:
-            result.unfinished = [task for task in state.tasks if task not in state.done] if state.known else ["all"]
+        if state.stage.paid and state.stage.publishes(run):
+            result.unfinished = [task for task in state.tasks if task not in state.done]
     return result
 
 
@@ -133,6 +134,8 @@ def _check_folder(
                 found.append(f"{name} {task}: {problem}")
         if state := graph.states.get(name):
             found += [f"{name} {task}: its manifest or some of its files are lost" for task in sorted(state.restorable)]
+            found += [f"{name} {task}: it was finished, and its results are lost" for task in sorted(state.lost)]
+            found += [f"{name} {task}: its files are lost, and {why}" for task, why in state.impossible.items()]
             if state.stage.paid and not state.restorable:
                 found += [f"{run.path / path} belongs to no committed shard" for path in sorted(state.strays)]
             expected = state.stage.expected(run) if not found and state.stage.is_complete(run) else {}
@@ -157,3 +160,7 @@ def _repair(run: Folder, checks: dict[TaskId, TaskCheck]) -> None:
         while work and (work.restoring or work.stage in cheap):
             do_work(run, work, threading.Event())
             work = update(run, Goal())
+    for name, state in Graph(run).states.items():
+        give_up(run, name, state.lost)
+        if state.lost:
+            run.stage_file(name, "halted").unlink(missing_ok=True)

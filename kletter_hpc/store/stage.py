@@ -1,6 +1,6 @@
 """What a stage declares, and how its tasks and results are looked up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial

@@ -128,3 +128,12 @@ def test_verify_runs_as_an_array(cluster, project, endpoint):
     done = project.cli("verify", "--slurm")
     assert done.returncode == 1 and "000007.jsonl.zst is not what was committed" in done.stderr
     assert "checked here" not in done.stderr and "verifies the run in 2 parts" in done.stderr
+
+
+def test_rebuilding_lost_files_leaves_the_throttle_of_a_running_array(cluster, project, endpoint):
+    project.begin(endpoint, shards=3, gpus_per_node=1, max_parallel=1).allowed = 5
+    [job] = project.halfway(cluster)
+    next(project.out.glob("work/prepare/*.json")).unlink()
+    assert kletter_hpc.submit(project.config).stage == "prepare"
+    assert "ArrayTaskThrottle=1 " in cluster.call("scontrol", "-o", "show", "job", job.partition("_")[0])
+    project.finishes(cluster)

@@ -98,6 +98,7 @@ def test_rejects_are_redone_unchanged_shards_are_linked_and_a_redo_can_be_redone
 
 def test_rejects_that_fail_again_do_not_pass_for_a_broken_engine(with_rejects, endpoint, monkeypatch):
     monkeypatch.setattr("kletter_hpc.stages.translate.review.FEW_DOCUMENTS", 0)
+    monkeypatch.setattr("kletter_hpc.stages.translate.loop.FEW_ROWS", 0)
     assert kletter_hpc.redo(with_rejects.config, until="merge").redone.rejected == 2
     assert "out-redo" in with_rejects.status().notes[0]
     assert len(kletter_hpc.usage(with_rejects.config).by["run"]) == 2

@@ -41,6 +41,17 @@ def test_trials_nest_and_no_validation_document_ever_enters_a_split(project, end
     assert held_out < rows(project.split("validation")) and not held_out & rows(project.split("unfiltered"))
 
 
+@pytest.mark.parametrize("purged", [["held-out"], ["held-out", "work"], ["work", "splits"]], ids=" ".join)
+def test_a_purge_lets_no_validation_document_into_a_split(project, purged):
+    project.set(translate={"shard_tokens": 2000}, select={"validation_documents": 10}).write(documents(300, 30))
+    project.run(until="select", shards=2)
+    held_out = rows(project.split("validation"))
+    for name in purged:
+        shutil.rmtree(project.out / name)
+    project.run(until="select")
+    assert rows(project.split("validation")) == held_out and not held_out & rows(project.split("unfiltered"))
+
+
 @pytest.mark.parametrize("knows_its_card", [True, False])
 def test_changing_one_split_leaves_the_others_and_the_edits_to_the_card(project, knows_its_card):
     project.set(select={"splits": {"all": {}, "small": {"tokens": 9000}}}).write(documents(400, 20))

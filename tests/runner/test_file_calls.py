@@ -17,7 +17,7 @@ READ_ALL = {"pilot", "plan", "select", "report"}
 
 
 def calls_of_tasks(project):
-    """Return the calls of one task of each stage, done as a job does it, and those of the follow-up after each stage."""
+    """Return the calls of one task of each stage, done as a job does it, and those of the follow-up before it."""
     tasks, followups = {}, {}
     project.run(until="index")
     for name in Goal().names("run")[2:]:

@@ -41,6 +41,7 @@ PURGES = [
     ["translated/000001.*", "rejected"],
     ["work/translate/*.json"],
     ["work/translate/*.json", "translated"],
+    ["work/translate/000001.json", "translated/000001.*", "work/translate/000001/*/statistics.json"],
     ["work/prepare/*/*/parts.zst", "work/translate/*/*/signals.zst"],
     ["work"],
     ["run.json"],
@@ -79,7 +80,7 @@ def test_a_purge_of_a_scored_run_leaves_its_scores_as_they_were(scored, endpoint
     remove(scored, "work")
     status = scored.status()
     assert not status.complete and "rebuilds them without the engine" in status.notes[0]
-    with pytest.raises(KletterError, match="some files of .* are lost"):
+    with pytest.raises(KletterError, match=r"some files of .* are lost"):
         kletter_hpc.documents(scored.config)
     assert scored.run(until=None).complete and len(endpoint.calls) == calls
     assert scored.outputs("translated", "scores", "splits/parquet") == before
@@ -111,12 +112,11 @@ def test_a_lost_translation_is_named_and_paid_for_again_only_on_request(finished
 def test_a_damaged_shard_is_set_aside_and_its_neighbours_stay(finished, with_manifest):
     path = finished.out / "translated" / "000001.jsonl.zst"
     path.write_bytes(content := path.read_bytes()[:-5] + b"12345")
-    if with_manifest:
-        kletter_hpc.verify(finished.config, repair=True)
-    else:
+    if not with_manifest:
         remove(finished, "work")
         with pytest.raises(KletterError, match="what was left of it is in damaged/"):
             finished.run()
+    kletter_hpc.verify(finished.config, repair=True)
     assert content in finished.outputs("damaged/translated").values()
     finished.run(until="select")
     assert finished.outputs(*RELEASE) == finished.before
@@ -157,12 +157,20 @@ def test_bare_translations_are_taken_in_only_on_request(finished, endpoint):
     assert kletter_hpc.verify(finished.set(engine={"model": "test"}).config, repair=True).ok and endpoint.calls == []
 
 
-def test_translations_of_other_input_are_neither_taken_in_nor_touched(finished):
-    remove(finished, "work")
+@pytest.mark.parametrize(
+    ("patterns", "message"),
+    [
+        (["work/prepare"], "a.jsonl has changed"),
+        (["work", "input-checksums"], "does not hold the rows that the input has now"),
+    ],
+)
+def test_translations_of_other_input_are_neither_taken_in_nor_touched(finished, patterns, message):
+    remove(finished, *patterns)
     path = finished.folder / "data" / "a.jsonl"
     path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[::-1]))
-    with pytest.raises(KletterError, match="does not hold the rows that the input has now"):
-        finished.run()
+    for command in (["run"], ["verify", "--repair"]):
+        done = finished.cli(*command)
+        assert done.returncode == 1 and message in done.stderr
     assert finished.outputs(*RELEASE) == finished.before
 
 
@@ -180,6 +188,12 @@ def test_the_later_stages_go_on_without_the_input(project, gone):
     assert project.set(select={"source": False}).run(until=None).complete
     [problem] = kletter_hpc.verify(project.config, repair=True).problems
     assert "parts.zst is missing" in problem and project.texts() == [german(doc["text"]) for doc in docs]
+
+    splits = project.outputs("splits/parquet")
+    remove(project, "work/prepare", "work/plan")
+    project.run(until="index")
+    assert project.outputs("splits/parquet") == splits and project.run(until=None).complete
+    assert "is gone too" in kletter_hpc.verify(project.config).problems[0]
 
 
 def test_a_purged_redo_is_not_translated_again(finished, endpoint):
@@ -215,3 +229,19 @@ def test_a_file_system_that_links_only_within_a_folder_is_refused_at_once(projec
     with pytest.raises(KletterError, match="without hard links between folders"):
         project.run()
     assert endpoint.calls == []
+
+
+def test_a_shard_of_which_nothing_is_left_is_named(finished, endpoint):
+    remove(finished, "work", "translated/000002.*")
+    with pytest.raises(KletterError, match=r"translate 000002 \(1 in all\) is lost"):
+        finished.run()
+    assert "000002" in finished.status().problems[0].cause and endpoint.calls == []
+    assert kletter_hpc.verify(finished.config, repair=True).unfinished == ["000002"]
+    finished.run(until="select")
+    assert finished.outputs(*RELEASE) == finished.before
+
+
+def test_a_users_copy_of_a_split_stays(finished):
+    shutil.copytree(finished.out / "splits/jsonl/unfiltered", finished.out / "splits/jsonl/mine")
+    finished.set(select={"seed": 3}).run(until="select")
+    assert len(finished.split("mine")) == 59

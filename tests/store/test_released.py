@@ -75,9 +75,13 @@ def test_a_finished_run_can_be_redone(released):
     assert documents[-1].text == german("This holds the poison.")
 
 
-def test_a_purged_run_is_restored(released, endpoint):
+@pytest.mark.parametrize("damage", ["purge", "empty manifest"])
+def test_a_purged_run_is_restored(released, endpoint, damage):
     before = released.outputs("translated", "rejected")
-    shutil.rmtree(released.out / "work")
+    if damage == "purge":
+        shutil.rmtree(released.out / "work")
+    else:
+        (released.out / "work" / "translate" / "000001.json").write_bytes(b"")
     assert released.run().documents.translated == 150 and released.verifies()
     assert released.outputs("translated", "rejected") == before and not endpoint.calls
 

@@ -46,6 +46,7 @@ def test_rows_are_counted_and_not_only_checksummed(finished, edit):
     manifest_path.write_text(json.dumps(manifest))
     [problem] = kletter_hpc.verify(finished.config).problems
     assert "translate 000001: row" in problem
+    assert kletter_hpc.verify(finished.config, repair=True).problems == [problem] and path.exists()
 
 
 def test_a_stray_file_is_found(finished):

@@ -16,15 +16,25 @@ from tests.support import read_zst
 def sick(how, endpoint):
     rng = random.Random(0)
     replies = {
-        "turns to noise": lambda: "!!!" if len(endpoint.calls) > 460 else None,
-        "refuses everything": lambda: 400,
-        "is mostly empty": lambda: "" if rng.random() < 0.8 else None,
-        "fails the very last": lambda: "" if len(endpoint.calls) > 597 else None,
+        "fails all but short texts": lambda text: "!!!" if len(text) > 190 else None,
+        "turns to noise": lambda text: "!!!" if len(endpoint.calls) > 460 else None,
+        "refuses everything": lambda text: 400,
+        "is mostly empty": lambda text: "" if rng.random() < 0.8 else None,
+        "fails the very last": lambda text: "" if len(endpoint.calls) > 597 else None,
     }
-    return lambda call: None if call.is_probe else replies[how]()
+    return lambda call: None if call.is_probe else replies[how](call.text)
 
 
-@pytest.mark.parametrize("how", ["turns to noise", "refuses everything", "is mostly empty", "fails the very last"])
+SICKNESSES = [
+    "turns to noise",
+    "refuses everything",
+    "is mostly empty",
+    "fails the very last",
+    "fails all but short texts",
+]
+
+
+@pytest.mark.parametrize("how", SICKNESSES)
 def test_an_engine_that_passes_only_the_test_sentence_stops_the_task(project, endpoint, how):
     endpoint.behaviour = sick(how, endpoint)
     project.write(docs := documents(600, 30))
@@ -109,6 +119,7 @@ def test_a_failed_trial_holds_up_the_whole_run(project, endpoint):
     for shards in (1, None):
         with pytest.raises(KletterError, match=r"in 1 of \d+ shards"):
             project.run(shards=shards)
+        next(project.out.glob("work/translate/*/*/signals.zst")).unlink()
 
 
 def test_a_few_long_rejects_count_by_their_tokens(project, endpoint):
@@ -140,3 +151,42 @@ def test_a_node_whose_rejects_stand_out_is_named(project, endpoint):
     for path in set(project.out.glob("attempts/translate/*")) - earlier:
         path.write_text(path.read_text().replace(f'"node":"{socket.gethostname()}"', '"node":"n13"'))
     assert str(project.status().outliers[0]).startswith("The node n13, over")
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"run": {"max_reject_share": 1}}, {"translate": {"max_attempts": 1}}], ids=str
+)
+def test_an_engine_that_begins_to_fail_a_fixed_part_of_all_texts_stops_the_task(project, endpoint, settings):
+    def behaviour(call):
+        return (
+            "" if len(endpoint.calls) > 300 and zlib.crc32(call.text.encode()) % 3 == 0 and not call.is_probe else None
+        )
+
+    endpoint.behaviour = behaviour
+    project.set(**settings).write(documents(1200, 30))
+    with pytest.raises(KletterError, match="has gone bad"):
+        project.run()
+    endpoint.behaviour = lambda call: None
+    assert project.run().documents.rejected == 0
+
+
+def test_a_sick_engine_is_found_among_rows_that_need_none_and_after_a_crash(project, endpoint):
+    project.set(engine={"concurrency": 64}).write([*({"text": str(i)} for i in range(600)), *documents(20)])
+    for status, message in ((404, "404"), (400, "20 of 20 documents failed")):
+        endpoint.behaviour = lambda call: None if call.is_probe else status  # noqa: B023
+        with pytest.raises(KletterError, match=message):
+            project.run()
+    endpoint.behaviour = lambda call: None
+    assert project.run().documents.rejected == 0
+
+
+def test_an_engine_that_dies_on_many_documents_keeps_none_rejected(project, endpoint):
+    endpoint.behaviour = lambda call: 404 if "poison" in call.text else None
+    project.write([*documents(40), *({"text": f"{english(9, seed)} The poison."} for seed in range(12))])
+    for _ in range(30):
+        with pytest.raises(KletterError) as error:
+            project.run()
+        if "has died on 11 documents" in str(error.value):
+            break
+    endpoint.behaviour = lambda call: None
+    assert "has died on 11" in str(error.value) and project.run().documents.rejected == 0

@@ -13,6 +13,7 @@ from kletter_hpc.stages.translate.stages import (
     published_shards,
     reopened_shards,
     shard_tasks,
+    unlisted_shards,
 )
 from kletter_hpc.store.attempts import Heartbeat
 from kletter_hpc.store.stage import Needs, Task, for_each_task

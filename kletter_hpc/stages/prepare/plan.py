@@ -8,9 +8,11 @@ from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint, sha256
 from kletter_hpc.config import Config
 from kletter_hpc.inputs.discover import InputFile, discover
-from kletter_hpc.stages.prepare.parts import PrepareManifest
+from kletter_hpc.stages.prepare.parts import FileRead
 from kletter_hpc.stages.prepare.shards import find_index, index_path
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.store import files
+from kletter_hpc.store.record import Record
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +54,7 @@ def find_input(run: RunFolder, config: Config) -> tuple[Path, list[InputFile]]:
             root / file.name for file in known if file.name not in gone
         }
         # Before translate has ended, one missing file may mean that the user wants it left out.
-        if not gone or not rest_unchanged or not index.shards.keys() <= run.committed("translate"):
+        if not gone or not rest_unchanged or not index or not index.shards.keys() <= run.committed("translate"):
             return found_root, found
     else:
         with contextlib.suppress(KletterError):
@@ -64,7 +66,6 @@ def find_input(run: RunFolder, config: Config) -> tuple[Path, list[InputFile]]:
 def refuse_changed_input(run: RunFolder, root: Path, inputs: list[InputFile], translating: bool) -> None:
     """Refuse changed input files. They may be mended, added or dropped until the index is made."""
     now = {file.name: file for file in inputs}
-    committed = run.committed("prepare")
     indexed = translating or index_path(run).exists()
     changes = []
     for task, planned in run.settings.prepare_tasks.items():
@@ -72,16 +73,39 @@ def refuse_changed_input(run: RunFolder, root: Path, inputs: list[InputFile], tr
         for before in planned:
             file = now.pop(before.name, None)
             if file and file.size == before.size:
-                if file.mtime_ns != before.mtime_ns and task in committed:
+                if file.mtime_ns != before.mtime_ns:
                     touched.add(file.name)
             elif indexed:
                 changes.append(f"{before.name} {'has changed' if file else 'is gone'}")
-        if touched:
-            read = PrepareManifest.read(run.manifest("prepare", task)).inputs
-            changes += [
-                f"{f.name} has changed" for f in read if f.name in touched and sha256(root / f.name) != f.sha256
-            ]
+        for read in first_read(run, task) if touched else ():
+            if read.name in touched and sha256(root / read.name) != read.sha256:
+                changes.append(f"{read.name} has changed")
     changes += [f"{name} is new" for name in now if indexed]
+    _refuse(run, changes)
+
+
+class _InputsRead(Record):
+    inputs: list[FileRead]
+
+
+def first_read(run: RunFolder, task: str) -> list[FileRead]:
+    """Return the checksums of a task's files as it first read them. They are kept outside work/, to outlast a purge."""
+    records = map(_InputsRead.read_if_whole, (_checksums_path(run, task), run.manifest("prepare", task)))
+    return next((record.inputs for record in records if record), [])
+
+
+def record_read(run: RunFolder, task: str, inputs: list[FileRead]) -> None:
+    """Save the checksums of a task's files, and refuse them if they are not what it read the first time."""
+    files.create(_checksums_path(run, task), _InputsRead(inputs=inputs).encode())
+    pairs = zip(first_read(run, task), inputs, strict=False)
+    _refuse(run, [f"{now.name} has changed" for before, now in pairs if before != now])
+
+
+def _checksums_path(run: RunFolder, task: str) -> Path:
+    return run.path / "input-checksums" / f"{task}.json"
+
+
+def _refuse(run: RunFolder, changes: list[str]) -> None:
     if changes:
         more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
         raise KletterError(

@@ -13,7 +13,7 @@ from kletter_hpc.inputs.files import read_rows
 from kletter_hpc.inputs.readers import FileReader
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.parts import BAD_ROWS, FileRead, Part, PrepareManifest, Strata, write_frame
-from kletter_hpc.stages.prepare.plan import part_tokens
+from kletter_hpc.stages.prepare.plan import part_tokens, record_read
 from kletter_hpc.stages.prepare.stages import PREPARE
 from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.store.attempts import Attempt
@@ -45,7 +45,7 @@ def prepare(run: RunFolder, attempt: Attempt) -> None:
             _refuse_if_changed(source, file)
             attempt.beat.units_done = done + file.size
             writer.inputs.append(FileRead(name=file.name, rows=rows, sha256=reader.sha256))
-        _refuse_other_content(run, attempt.task, writer.inputs)
+        record_read(run, attempt.task, writer.inputs)
 
 
 @contextmanager
@@ -60,16 +60,6 @@ def part_writer(run: RunFolder, attempt: Attempt) -> Iterator["_PartWriter"]:
         attempt=attempt.id, files=stored, inputs=writer.inputs, parts=writer.parts, strata=strata
     )
     commit(attempt, manifest)
-
-
-def _refuse_other_content(run: RunFolder, task: str, inputs: list[FileRead]) -> None:
-    """Compare the input with what the task read the first time. That record is outside work/, to outlast a purge."""
-    path, digest = run.path / "input-checksums" / task, fingerprint([file.sha256 for file in inputs]).encode()
-    if not files.create(path, digest) and path.read_bytes() != digest:
-        which = inputs[0].name if len(inputs) == 1 else f"a file between {inputs[0].name} and {inputs[-1].name}"
-        raise PermanentError(
-            f"the input is not what {run.path} was made from: {which} has changed. Restore it, or use a new folder"
-        )
 
 
 def _refuse_if_changed(path: Path, planned: InputFile) -> None:

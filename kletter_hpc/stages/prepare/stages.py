@@ -1,5 +1,6 @@
 """The prepare and index stages. Their labels are already fingerprints, so they also serve as task names."""
 
+from kletter_hpc.stages.prepare.shards import index_path
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.stage import Needs, Stage, Task, for_each_task

@@ -1,5 +1,6 @@
 """Writing records in the formats that trainers read."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.zstd import create_zstd, read_lines
 from kletter_hpc.stages.release.records import SplitRecord
 from kletter_hpc.stages.translate.records import as_text, decode, encode

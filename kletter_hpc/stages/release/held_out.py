@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.common.hashing import fingerprint
+from kletter_hpc.config.release import VALIDATION
+from kletter_hpc.stages.release.formats import read_texts
 from kletter_hpc.stages.release.records import HeldOut, Plan
 from kletter_hpc.stages.release.stages import PLAN
-from kletter_hpc.stages.release.tally import Tally
+from kletter_hpc.stages.release.tally import Tally, text_hash
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store import files
 

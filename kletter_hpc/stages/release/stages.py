@@ -3,7 +3,7 @@
 from collections import Counter
 
 from kletter_hpc.common.hashing import sha256
-from kletter_hpc.config.release import VALIDATION
+from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
 from kletter_hpc.stages.quality.stages import PILOT, PROXY, SCORE, too_few_to_score
 from kletter_hpc.stages.release.card import CARD, withdraw_card
 from kletter_hpc.stages.release.records import Plan, PlanOutline, SplitFile, Topics, split_configs

@@ -3,8 +3,10 @@
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO
 
+from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.journal import JournalWriter, earlier_journals, read_at, scan
 

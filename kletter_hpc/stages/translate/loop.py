@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import random
 import threading
 import time
 from collections import Counter
@@ -18,8 +20,17 @@ from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.crashes import KILLER, MOST_KILLERS, Crashes, Key
 from kletter_hpc.stages.translate.ledger import Entry, Ledger
+from kletter_hpc.stages.translate.limits import FEW_ROWS
 from kletter_hpc.stages.translate.prompt import Context
-from kletter_hpc.stages.translate.review import FEW_DOCUMENTS, SAMPLED_DOCUMENTS, Review, SickEngine, Witnesses
+from kletter_hpc.stages.translate.review import (
+    FEW_DOCUMENTS,
+    SAMPLED_DOCUMENTS,
+    MostlyFailing,
+    Review,
+    SickEngine,
+    Witnesses,
+    is_most,
+)
 from kletter_hpc.stages.translate.slots import Slots
 from kletter_hpc.stages.translate.strands import Document, Strand, cut_document, longest_strand, strands
 from kletter_hpc.stages.translate.translator import Job, Translator
@@ -151,7 +162,9 @@ class ShardLoop:
         """Return the first chunks of random documents, without those that are known to be difficult."""
         for draws in (SAMPLED_DOCUMENTS, 32 * SAMPLED_DOCUMENTS):  # Most rows may be unreadable or without prose.
             rows = (row for row in self._sample(draws) if not row.reason and not row.detail)
-            jobs = (self._job(self._cut(row), 0, None) for row in rows if not self._crashes.deaths_alone[row.position, 0])
+            jobs = (
+                self._job(self._cut(row), 0, None) for row in rows if not self._crashes.deaths_alone[row.position, 0]
+            )
             if len(usable := [job for job in jobs if job.text]) >= min(draws, self._shard.rows) / 2:
                 break
         return random.sample(usable, min(len(usable), SAMPLED_DOCUMENTS))
@@ -199,7 +212,8 @@ class ShardLoop:
         """Stop an engine whose witnesses pass only because they are unlike the documents that fail."""
         rejected, shard = self._ledger.rejected, self._shard
         shares = rejected.total() / shard.rows, self._ledger.rejected_tokens / shard.tokens
-        if rejected.total() > FEW_ROWS and is_most(*shares, max(0.5, self._config.run.max_reject_share)):
+        half = 0.5 + 2 / math.sqrt(shard.rows)  # A small shard may get beyond one half by chance.
+        if rejected.total() > FEW_ROWS and is_most(*shares, max(half, self._config.run.max_reject_share)):
             reason = rejected.most_common(1)[0][0]
             raise MostlyFailing(f"{rejected.total():,} of {shard.rows:,} documents failed, mostly as {reason}")
 

@@ -22,7 +22,7 @@ from kletter_hpc.stages.translate.records import (
     decode,
     rejection,
 )
-from kletter_hpc.stages.translate.stages import once_committed, shard_stage
+from kletter_hpc.stages.translate.stages import TRANSLATE, once_committed, shard_stage
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import reopened_manifest, set_aside, whole_names
 from kletter_hpc.text.signals import pair_signals
@@ -95,7 +95,7 @@ def _is_whole(path: Path) -> bool:
 def _lost(path: Path) -> PermanentError:
     return PermanentError(
         f"{path} is damaged or missing, and what was left of it is in damaged/. "
-        "To translate that shard again, run or submit again"
+        "`kletter verify --repair` lets that shard be translated again"
     )
 
 

@@ -7,6 +7,7 @@ documents from all over the shard stand in for them.
 """
 
 import asyncio
+import random
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable
@@ -43,10 +44,14 @@ class MostlyFailing(PermanentError):
 
 
 class Witnesses:
-    """The latest chunks of each size that passed at their first try."""
+    """Chunks that passed at their first try: the latest of each size, and the earliest of all.
+
+    The latest alone would not do, since an engine that has begun to fail some texts has picked those itself.
+    """
 
     def __init__(self) -> None:
         self._by_size: defaultdict[int, deque[Job]] = defaultdict(lambda: deque(maxlen=WITNESSES))
+        self._earliest: list[Job] = []
 
     def __bool__(self) -> bool:
         return any(self._by_size.values())
@@ -57,13 +62,16 @@ class Witnesses:
     def add(self, job: Job) -> None:
         if not job.failures:
             self._by_size[job.tokens.bit_length()].append(job)
+            if len(self._earliest) < 8 * WITNESSES:
+                self._earliest.append(job)
 
     def like(self, suspects: list[Job]) -> list[Job]:
-        """Return new jobs for the witnesses that are nearest in size to the suspects. A few may have to repeat."""
+        """Return new jobs for some early witnesses, and for those nearest in size to the suspects. They may repeat."""
         usual = sorted(job.tokens for job in suspects)[len(suspects) // 2]
         jobs = [job for jobs in list(self._by_size.values()) for job in list(jobs)]
         nearest = sorted(jobs, key=lambda job: abs(job.tokens - usual))
-        return [replace(job, urgent=True, failures=[]) for job in islice(cycle(nearest), WITNESSES)]
+        early = random.sample(self._earliest, min(len(self._earliest), 3 * WITNESSES // 4))
+        return [replace(job, urgent=True, failures=[]) for job in islice(cycle([*early, *nearest]), WITNESSES)]
 
 
 class Review:
@@ -143,7 +151,9 @@ class Review:
             self._witnesses.add(job)
         tokens = sum(job.tokens for job, _ in failed) / sum(job.tokens for job in jobs)
         if is_most(len(failed) / len(jobs), tokens, max(_MOST_OF_A_SAMPLE, self._limit)):
-            raise MostlyFailing(f"in a sample of the whole shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}")
+            raise MostlyFailing(
+                f"in a sample of the whole shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}"
+            )
 
     async def _failures(self, ask: Callable[[Job], Awaitable[Verdict]], jobs: list[Job]) -> list[tuple[Job, Verdict]]:
         async def in_a_slot(job: Job) -> Verdict:
