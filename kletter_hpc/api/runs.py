@@ -187,7 +187,7 @@ def _examine_redo(config: Config, redo: RedoConfig, parent: RunSettings) -> Iter
         yield Finding("error", "redo", settings)
         return
     folder = RunFolder.of(settings.model_copy(update={"prepare_tasks": parent.prepare_tasks}))
-    findings = examine(folder, Goal("translate"), thorough=True, on_slurm=settings.config.names_a_cluster)
+    findings = examine(folder, Goal(TRANSLATE.name), thorough=True, on_slurm=settings.config.names_a_cluster)
     yield from (finding._replace(subject=f"redo: {finding.subject}") for finding in findings)
 
 

@@ -54,7 +54,7 @@ class StageState:
     unreadable: set[str] = field(default_factory=set)
     restorable: set[str] = field(default_factory=set)
     unpublished: dict[str, StoredFile] = field(default_factory=dict)
-    """For each task that has one, a file whose final name is missing."""
+    """The tasks that have a file whose final name is missing, each with one such file."""
     strays: set[str] = field(default_factory=set)
     """Paths that look like the stage's output and that no manifest lists."""
     lost: set[str] = field(default_factory=set)
@@ -68,7 +68,7 @@ class Graph:
     """One look at a folder. It leaves the plans and manifests on the folder, where the stages look them up."""
 
     def __init__(self, run: Folder, goal: Goal | None = None, *, afresh: bool = False) -> None:
-        """With `afresh`, every manifest is read again, whatever the summaries say."""
+        """Look at the folder. With `afresh`, every manifest is read again, whatever the summaries say."""
         self.run, self.goal, self._afresh = run, goal or Goal(), afresh
         self.names = TaskNames(run.path)
         self.states: dict[str, StageState] = {}

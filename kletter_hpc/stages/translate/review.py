@@ -34,7 +34,7 @@ class SickEngine(EngineError):
 
 
 class MostlyFailing(PermanentError):
-    """So much of a shard fails that the engine or the prompt is the likelier cause."""
+    """Most of a shard fails, so the engine or the prompt is a likelier cause than the documents."""
 
     def __str__(self) -> str:
         return (
