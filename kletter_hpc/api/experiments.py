@@ -4,6 +4,7 @@ Each works on SLURM if its config has a [slurm] table, unless `slurm` says other
 jobs are queued, unless `wait` is set. Calling it again is safe, and returns the result once the work is done.
 """
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from kletter_hpc.cluster import script
 from kletter_hpc.cluster.status import Status
 from kletter_hpc.cluster.survey import survey_if_possible
 from kletter_hpc.cluster.usage import attempts_usage, save_snapshot
-from kletter_hpc.common.errors import KletterError
+from kletter_hpc.common.errors import KletterError, MissingFile
 from kletter_hpc.common.logs import log_to_stderr
 from kletter_hpc.config import Config
 from kletter_hpc.config.ablate import AblationConfig
@@ -49,6 +50,7 @@ from kletter_hpc.runner.graph import Graph, load_plans
 from kletter_hpc.runner.kinds import folder_of
 from kletter_hpc.runner.local import run_here
 from kletter_hpc.stages.release.results import Results
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.store.folder import Folder, Settings
 
 log = logging.getLogger(__name__)
@@ -83,21 +85,31 @@ def redo(
     """Translate a finished run's rejects and worst documents again, into a new run folder."""
     given, goal = _with_redo(load(config), dir, min_score, share), Goal(until)
     new_config, slurm = redo_config(given), _on_slurm(given, slurm)
-    named, linked = read_run(named_parent(new_config).path), run_or_redo(new_config.run_dir / "parent")
-    if named.exists and linked.exists:
-        Graph(linked)
-        refuse_other_parent(linked, named)
-        if not dry_run:
-            link_parent(RedoFolder(new_config.run_dir), named, [])  # This restores links that a purge has removed.
-    below = redo_threshold(new_config, parent := named if named.exists and not linked.exists else read_run(linked.path))
+    named, linked = named_parent(new_config), run_or_redo(new_config.run_dir / "parent")
+    if linked.exists and named.exists:
+        _renew_links(RedoFolder(new_config.run_dir), named, dry_run)
+    below = redo_threshold(new_config, parent := read_run((linked if linked.exists else named).path))
     log.info("%s", describe_redo(new_config, parent, below))
     if dry_run:
         return None
     run = _open(resolve_redo(new_config, parent, below), goal, slurm)
     if not linked.exists:
-        link_parent(RedoFolder(run.path), named, attempts_usage(survey_if_possible(named)[0]))
+        link_parent(RedoFolder(run.path), parent, attempts_usage(survey_if_possible(parent)[0]))
     run = RedoFolder(run.path)
     return conclude(run) if _drive(run, goal, slurm, wait) else None
+
+
+def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> None:
+    """Refuse a parent that has changed, and get back from it the links that a purge has removed."""
+    try:
+        load_plans(named)
+    except KletterError:
+        return  # The original has lost files itself. The redo's links may well be whole.
+    Graph(run.parent)
+    refuse_other_parent(run.parent, named)
+    if not dry_run:
+        with contextlib.suppress(MissingFile):
+            link_parent(run, named, [])
 
 
 def redo_trial(

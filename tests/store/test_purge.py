@@ -204,6 +204,8 @@ def test_a_purged_redo_is_not_translated_again(finished, endpoint):
     remove(finished, "work", "parent/work/prepare")
     assert kletter_hpc.redo(finished.config).complete and len(endpoint.calls) == calls
     assert finished.outputs(*RELEASE) == before and kletter_hpc.verify(finished.out).ok
+    shutil.rmtree(finished.folder / "out" / "work")
+    assert kletter_hpc.redo(finished.config).complete
 
 
 def test_a_split_is_counted_against_its_plan(finished):
