@@ -1,18 +1,33 @@
-"""The checker, which runs every check on a translation and sorts the findings into faults and warnings."""
+"""The checker, which aligns a translation with its source, runs every check, and says which passages are flawed."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import get_args
 
-from kletter_hpc.checks import shape
+from kletter_hpc.checks.comparison import Comparison, Finding, Level
+from kletter_hpc.checks.copies import copy_findings
+from kletter_hpc.checks.flaws import Flaw, flaws_of
 from kletter_hpc.checks.language import LanguageCheck
+from kletter_hpc.checks.leaks import Leaks, repeats_context
+from kletter_hpc.checks.lengths import length_findings
 from kletter_hpc.checks.loops import loops
-from kletter_hpc.checks.side import Side, shingles, words
-from kletter_hpc.checks.wording import Wording, leaks_reasoning, repeats_context
-from kletter_hpc.text.languages import Language, language
+from kletter_hpc.checks.numbers import has_changed_number
+from kletter_hpc.checks.protected import protection_findings
+from kletter_hpc.checks.side import Side
+from kletter_hpc.checks.wording import Wording
+from kletter_hpc.config.schema import Fault
+from kletter_hpc.text.languages import Language, language, length_ratio
+from kletter_hpc.text.scripts import letters
 
 _UNFINISHED = {"length": "cut_off", "repetition": "loop"}
-_ODD_LENGTH = 0.7
+_WORTH_KEEPING = 1000
+"""The characters that an unfinished output needs for its beginning to be kept."""
+_RANKS = {name: rank for rank, name in enumerate(get_args(Fault))}
+_PRIOR_LETTERS = 5000
+"""The usual length ratio of the languages counts as much as a translation of so many letters."""
+_UNKNOWN_RATIO = 0.25
 
 
 @dataclass
@@ -20,10 +35,21 @@ class Verdict:
     """A translation together with what the checks found wrong with it."""
 
     text: str
-    faults: list[str] = field(default_factory=list)
-    """The reasons to retry the translation and, if they persist, to reject it. The most telling comes first."""
+    flaws: list[Flaw] = field(default_factory=list)
+    """The passages to ask for again, in order."""
     warnings: list[str] = field(default_factory=list)
     """Findings that are recorded but do not cause a retry."""
+
+    @property
+    def faults(self) -> list[str]:
+        """Return the reasons to ask again, sure or doubtful. The most telling comes first."""
+        names = dict.fromkeys(name for flaw in self.flaws for name in flaw.faults)
+        return sorted(names, key=lambda name: _RANKS.get(name, _RANKS["loop"]))
+
+
+def failure(source: str, output: str, *faults: str) -> Verdict:
+    """Return the verdict on an output of which nothing can be used."""
+    return Verdict(output, [Flaw((0, len(source)), (0, len(output)), list(faults), [])])
 
 
 class Checker:
@@ -36,77 +62,99 @@ class Checker:
         language_model: Path | None = None,
         instruction: str = "",
         tolerate: Collection[str] = (),
+        control_tokens: Collection[str] = (),
     ) -> None:
         """Set up the checks. `instruction` is the prompt without a document. Faults in `tolerate` become warnings."""
-        english = language("en")
-        self._wording = Wording(source, target, english)
-        self._language = LanguageCheck(source, target, english, language_model)
-        self._instruction = list(shingles(words(instruction), 5))
+        self._wording = Wording(source, target, language("en"))
+        self._leaks = Leaks(instruction, control_tokens)
+        self._language = LanguageCheck(source, target, language_model)
         self._tolerate = set(tolerate)
         self._source, self._target = source, target
-        self._ratio = target.length / source.length if target.length and source.length else None
+        self._source_letters = float(_PRIOR_LETTERS)
+        self._output_letters = _PRIOR_LETTERS * length_ratio(source, target)
 
     def unwrap(self, source: str, output: str) -> str:
         """Return the output without what the model put around it, such as a label or a code fence."""
         return self._wording.unwrap(source, output)
 
     def check(
-        self, source: str, output: str, finish: str = "stop", translated_before: str = "", source_before: str = ""
+        self,
+        source: str,
+        output: str,
+        finish: str = "stop",
+        translated_before: str = "",
+        source_before: str = "",
+        *,
+        learn: bool = False,
     ) -> Verdict:
-        """Return the faults and warnings of `output` as a translation of `source`.
+        """Return the flaws and warnings of `output` as a translation of `source`.
 
         `finish` is the engine's reason for ending the output. If the model was shown the end of the previous chunk's
-        translation, `translated_before` is that text and `source_before` is the source that precedes this chunk.
+        translation, `translated_before` is that text and `source_before` is the source that precedes this chunk. With
+        `learn`, a flawless translation counts towards the length ratio that later ones are judged by.
         """
-        verdict = Verdict(output)
-        source_side, output_side = Side(source), Side(output)
+        if finish != "stop" and len(output) < _WORTH_KEEPING:
+            return failure(source, output, *_unfinished_faults(source, output, finish))
+        if not output.strip():
+            return failure(source, output, "empty") if source.strip() else Verdict(output)
+        comparison = Comparison(source, output, self._ratio(source, output))
+        findings = [
+            finding._replace(level=Level.WARNING) if finding.name in self._tolerate else finding
+            for finding in self._findings(comparison, translated_before, source_before)
+        ]
+        findings.sort(key=lambda finding: _RANKS.get(finding.name, 0))
         if finish != "stop":
-            fault = _UNFINISHED.get(finish, "aborted")
-            verdict.faults = ["loop", fault] if finish == "length" and loops(source_side, output_side) else [fault]
-        elif not output.strip():
-            verdict.faults = ["empty"] if source.strip() else []
-        else:
-            for name, is_fault in self._findings(source_side, output_side, translated_before, source_before):
-                (verdict.faults if is_fault and name not in self._tolerate else verdict.warnings).append(name)
-        return verdict
+            return Verdict(output, [_unfinished_rest(comparison, findings, finish)])
+        if learn and not findings:
+            self._source_letters += comparison.source.length
+            self._output_letters += comparison.output.length
+        warnings = dict.fromkeys(finding.name for finding in findings if finding.level is Level.WARNING)
+        return Verdict(output, flaws_of(comparison, findings), list(warnings))
 
-    def _findings(
-        self, source: Side, output: Side, translated_before: str, source_before: str
-    ) -> Iterator[tuple[str, bool]]:
-        """Yield the name of each finding, and whether it is a fault rather than a warning."""
-        wording, language_check = self._wording, self._language
-        deviation = shape.length_deviation(source, output, self._ratio)
-        copied = language_check.copies(source, output)
-        other = None if copied else language_check.other_language(source, output)
-        # Without a word list for the target, the identifier could take every document for a closely related language.
-        surely_other = bool(other and (self._target.common_words or other == self._source.code != self._target.code))
-        lost = shape.lost(source, output)
-        faults = {
-            "leaked_reasoning": leaks_reasoning(source, output),
-            "loop": loops(source, output),
-            "refusal": wording.refuses(source, output, abs(deviation) > 1),
-            "leaked_prompt": wording.leaks_prompt(source, output, self._instruction),
-            "context_repeated": bool(translated_before)
-            and repeats_context(source, output, translated_before, source_before),
-            "commentary": wording.comments(source, output)
-            or (not copied and not other and language_check.chatters(source, output)),
-            "copied_source": copied,
-            "wrong_language": surely_other or language_check.in_dialect(source, output),
-            "garbled": "\ufffd" in output.text and "\ufffd" not in source.text,
-            "answer": wording.answers(source, output),
-            "omission": deviation < (-_ODD_LENGTH if len(output.lines) <= 0.6 * len(source.lines) else -1)
-            or (len(source.words) >= 3 and not output.words),
-            "addition": deviation > 1 or len(output.blocks) > len(source.blocks),
-            "lost_protected": "code" in lost,
-            "lost_url": "url" in lost,
-            "lost_markup": shape.loses_markup(source, output),
-        }
-        warnings = {
-            "numbers": shape.numbers_differ(source, output),
-            "added_url": shape.adds_url(source, output),
-            "lines": len(source.lines) != len(output.lines),
-            "length": _ODD_LENGTH < abs(deviation) <= 1,
-            "language": bool(other) and not surely_other,
-        }
-        yield from ((name, True) for name, found in faults.items() if found)
-        yield from ((name, False) for name, found in warnings.items() if found)
+    def _ratio(self, source: str, output: str) -> float:
+        """Return the length ratio to expect. Until that of an unknown language is learnt, the output has a say."""
+        usual = self._output_letters / self._source_letters
+        if self._source.length and self._target.length:
+            return usual
+        leeway = 1 + _UNKNOWN_RATIO * _PRIOR_LETTERS / self._source_letters
+        own = (letters(output) + 1) / (letters(source) + 1)
+        return usual * min(max(math.sqrt(own / usual), 1 / leeway), leeway)
+
+    def _findings(self, comparison: Comparison, translated_before: str, source_before: str) -> Iterator[Finding]:
+        source, output = comparison.source, comparison.output
+        yield from self._leaks.findings(comparison)
+        yield from comparison.locate("loop", Level.SURE, loops)
+        yield from self._wording.findings(comparison)
+        if translated_before and repeats_context(source, output, translated_before, source_before):
+            yield Finding("context_repeated", Level.SURE, 0, 1)
+        if self._source.code != self._target.code:
+            copies = list(copy_findings(comparison, self._source))
+            # A page that is in the target language already is right as it is.
+            yield from copies if copies and not self._language.is_target(source.prose) else ()
+        yield from self._language.findings(comparison)
+        yield from comparison.locate("garbled", Level.SURE, _is_garbled)
+        yield from length_findings(comparison)
+        yield from protection_findings(comparison)
+        if has_changed_number(comparison):
+            yield comparison.everywhere("numbers", Level.WARNING)
+        if len(source.lines) != len(output.lines):
+            yield comparison.everywhere("lines", Level.WARNING)
+
+
+def _is_garbled(source: Side, output: Side) -> bool:
+    return "\ufffd" in output.text and "\ufffd" not in source.text
+
+
+def _unfinished_faults(source: str, output: str, finish: str) -> list[str]:
+    fault = _UNFINISHED.get(finish, "aborted")
+    return ["loop", fault] if finish == "length" and loops(Side(source), Side(output)) else [fault]
+
+
+def _unfinished_rest(comparison: Comparison, findings: list[Finding], finish: str) -> Flaw:
+    """Return the one flaw of an output that did not end: from its first fault or its last passage to the end."""
+    pairs = comparison.pairs
+    last = max((place for place, pair in enumerate(pairs) if pair.target[0] < pair.target[1]), default=0)
+    first = min([last, *(finding.first for finding in findings if finding.level is not Level.WARNING)])
+    faults = _unfinished_faults(comparison.source.text, comparison.output.text, finish)
+    [flaw] = flaws_of(comparison, [Finding(fault, Level.SURE, first, len(pairs)) for fault in faults])
+    return flaw

@@ -1,96 +1,141 @@
-"""Checking that the output is in the target language. Words carried over from the source do not count against it."""
+"""Checking that the output is in the target's script and language. Words from the source do not count against it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
-from kletter_hpc.checks.side import Side, shingles, words
-from kletter_hpc.text.langid import load_identifier
+from kletter_hpc.checks.comparison import Comparison, Finding, Level
+from kletter_hpc.checks.side import Side, words
+from kletter_hpc.text.langid import close_relatives, load_identifier
 from kletter_hpc.text.languages import Language
+from kletter_hpc.text.scripts import letters, script_of
+from kletter_hpc.text.words import beyond_ascii
 
-_WINDOW, _WINDOWS = 300, 8
-_FEWEST_LETTERS = 30
-
-
-def _count(sequence: list[str], among: frozenset[str]) -> int:
-    return sum(map(among.__contains__, sequence))
+_FOREIGN_LETTERS = 2.5
+"""A Greek letter or two are a symbol. Three letters of an alphabet, or one Chinese character, are a word."""
+_HANJA_GLOSS = re.compile(r"\([^()\n]{1,20}\)|(?<![^\W가-힣])[\u4e00-\u9fff](?![\u4e00-\u9fff])")
+_SAMPLE_LETTERS, _SAMPLE_SPACING, _FEWEST_LETTERS, _SURE_LETTERS = 100, 240, 30, 80
+_CONFIRMING_CHARACTERS = 1000
+_WITHOUT_COMMON_WORDS = b"\0" * 24
+_SHORT_WORD = 2
+_NO_LANGUAGE = ("zxx", "und")
 
 
 class LanguageCheck:
-    """Finds untranslated text, English remarks, dialect and other languages in an output."""
+    """Finds foreign scripts, other languages and dialect in an output."""
 
-    def __init__(self, source: Language, target: Language, english: Language, model: Path | None) -> None:
+    def __init__(self, source: Language, target: Language, model: Path | None) -> None:
         self._source, self._target, self._model = source, target, model
-        self._source_words = source.common_words - target.common_words - target.ambiguous_words
-        self._english_words = english.common_words - target.common_words - target.ambiguous_words
+        self._accepted = close_relatives(target.code)
         if model:
             load_identifier(model)  # A bad file should fail before an engine starts.
 
-    def copies(self, source: Side, output: Side) -> bool:
-        """Return whether much of the source's running text is untranslated. Names, code and citations do not count."""
-        if self._source.code == self._target.code:
-            return False
-        untranslated = output.count(self._source_words)
-        if self._source_words and (
-            not untranslated or untranslated <= min(8, 0.2 * _count(source.words, self._source_words))
-        ):
-            return False
-        phrases = shingles(source.sentence_words, 3)
-        if self._source_words:
-            if _count(source.sentence_words, self._source.common_words) < 0.1 * len(source.sentence_words):
-                return False  # The source is a list of names, or is in another language.
-            phrases = {phrase for phrase in phrases if not self._source.common_words.isdisjoint(phrase)}
-        kept = phrases & shingles(output.words, 3)
-        if len(kept) == len(phrases) >= 2 and len(source.sentence_words) >= 5:
-            return output.length < 1.15 * source.length
-        # Capitalised words are left out, since titles may stay untranslated.
-        lower_case = set(filter(str.islower, re.findall(r"\w+", source.prose)))
-        phrases = set(filter(lower_case.issuperset, phrases))
-        return len(kept & phrases) >= max(6, min(0.2 * len(phrases), 25))
+    def findings(self, comparison: Comparison) -> Iterator[Finding]:
+        others = list(self._other_languages(comparison))
+        yield from others
+        if self._foreign_letters(comparison.output.text):
+            has_own_script = self._target.scripts or _main_script(comparison.output.prose)
+            known = {place for finding in others for place in range(finding.first, finding.end)}
+            found = comparison.in_passages("foreign_script", Level.SURE, self._has_foreign_script)
+            yield from (finding for finding in found if has_own_script and finding.first not in known)
+        yield from comparison.locate("wrong_language", Level.SURE, self._is_in_dialect)
 
-    def chatters(self, source: Side, output: Side) -> bool:
-        """Return whether the output has English sentences that are not in the source."""
-        if self._target.code == "en" or not self._target.common_words or output.count(self._english_words) < 5:
-            return False
-        new = shingles(output.words, 3) - shingles(source.words, 3)
-        return sum(_count(list(phrase), self._english_words) >= 2 for phrase in new) >= 3 + len(output.words) // 100
+    def is_target(self, text: str) -> bool:
+        """Return whether the identifier takes a text for the target language."""
+        found = load_identifier(self._model).languages(text[:_CONFIRMING_CHARACTERS])
+        return next(iter(found), None) in self._accepted
 
-    def in_dialect(self, source: Side, output: Side) -> bool:
-        """Return whether the output has many words of a dialect of the target language."""
+    def _foreign_letters(self, text: str) -> set[str]:
+        """Return the letters of scripts that the target does not use. Any language may quote Latin letters."""
+        scripts = self._target.scripts or {_main_script(text)}
+        return {each for each in set(beyond_ascii(text)) if script_of(each) not in (None, "Latn", *scripts)}
+
+    def _has_foreign_script(self, source: Side, output: Side) -> bool:
+        text = _HANJA_GLOSS.sub(" ", output.prose) if "Hang" in self._target.scripts else output.prose
+        if not (foreign := self._foreign_letters(text)):
+            return False
+        runs = ("".join(run) for is_foreign, run in groupby(text, foreign.__contains__) if is_foreign)
+        new = [run for run in runs if run.casefold() not in source.text.casefold()]
+        return any(letters(run) >= _FOREIGN_LETTERS for run in new) or sum(map(letters, new)) >= 3 * _FOREIGN_LETTERS
+
+    def _is_in_dialect(self, source: Side, output: Side) -> bool:
         markers = self._target.dialect_words & output.vocabulary
-        markers -= source.vocabulary if len(markers) >= 2 else set()
-        hits = _count(output.words, markers) if len(markers) >= 2 else 0
-        return hits >= max(2, 0.04 * len(output.words))
+        if len(markers) < 2:
+            return False
+        markers -= source.vocabulary
+        # Abbreviations such as "z. B." fall apart into letters that look like a dialect's shortest words.
+        if sum(len(marker) > _SHORT_WORD for marker in markers) < 2:
+            return False
+        return sum(map(markers.__contains__, output.words)) >= 0.04 * len(output.words)
 
-    def other_language(self, source: Side, output: Side) -> str | None:
-        """Return the code of another language that much of the output is in, or None if there is none."""
-        if output.length < _FEWEST_LETTERS:
-            return None
-        windows = list(_windows(output.prose))
-        found = [code for window in windows if (code := self._identify(source, window))]
-        return max(sorted(set(found)), key=found.count) if len(found) > 0.35 * len(windows) else None
+    def _other_languages(self, comparison: Comparison) -> Iterator[Finding]:
+        """Yield the stretches that are in another language. They are a sure fault once they are much of the output."""
+        output, pairs = comparison.output, comparison.pairs
+        if self._plainly_target(output.words) or not any(map(self._looks_foreign, self._samples(comparison))):
+            return
+        found = []
+        for first, end in _stretches(comparison):
+            text = Side(output.body[pairs[first].target[0] : pairs[end - 1].target[1]])
+            if self._is_other_language(comparison.source, text):
+                found.append((first, end, text.length))
+        foreign = sum(length for _, _, length in found)
+        if foreign > 0.7 * output.length:
+            found = [(0, len(pairs), foreign)]
+        is_sure = foreign >= _SURE_LETTERS and foreign > 0.35 * output.length
+        yield from (Finding("wrong_language", Level.SURE if is_sure else Level.DOUBT, *each[:2]) for each in found)
 
-    def _identify(self, source: Side, window: str) -> str | None:
-        """Return the language of a window of the output, or None if it is the target or cannot be told."""
-        window_words = words(window)
-        common_share = _count(window_words, self._target.common_words) / max(len(window_words), 1)
-        if common_share >= 0.2 and not self._model:
-            return None  # The common words settle it, many times faster than the identifier.
-        new = [word for word in window_words if word not in source.vocabulary and not word.isdigit()]
-        if len(new) < max(5, 0.5 * len(window_words)):
-            return None
-        found = load_identifier(self._model).languages(
-            " ".join(window.lower().split() if window.isupper() else window.split())
+    def _plainly_target(self, sequence: list[str]) -> bool:
+        """Return whether the target's common words settle it, which is many times faster than the identifier."""
+        if self._model or not self._target.common_words:
+            return False
+        is_common = bytes(map(self._target.common_words.__contains__, sequence))
+        return is_common.count(1) >= 0.2 * len(sequence) and _WITHOUT_COMMON_WORDS not in is_common
+
+    def _samples(self, comparison: Comparison) -> Iterator[str]:
+        """Yield a sentence's worth from the middle of each stretch, since identifying everything would be slow."""
+        body, pairs = comparison.output.body, comparison.pairs
+        reach = round(_SAMPLE_LETTERS / 2 * len(body) / max(letters(body), 1))
+        for first, end in _stretches(comparison):
+            middle = (pairs[first].target[0] + pairs[end - 1].target[1]) // 2
+            yield body[max(0, middle - reach) : middle + reach]
+
+    def _looks_foreign(self, sample: str) -> bool:
+        return (
+            not self._plainly_target(words(sample))
+            and load_identifier(self._model).likeliest(sample) not in self._accepted
         )
-        best = next(iter(found), None)
+
+    def _is_other_language(self, source: Side, passage: Side) -> bool:
+        new = [word for word in passage.words if word not in source.vocabulary and not word.isdigit()]
+        if len(new) < max(5, 0.5 * len(passage.words)) or passage.length < _FEWEST_LETTERS:
+            return False
         # Identifiers err on short, informal text, where a few common words of the target are the better sign.
-        doubted = len(window_words) < 30 and common_share >= 0.1
-        return None if best == self._target.code or doubted or found.get(self._target.code, 0) > 0.1 else best
+        common_share = sum(map(self._target.common_words.__contains__, passage.words)) / len(passage.words)
+        if common_share >= (0.1 if len(passage.words) < 30 else 2 if self._model else 0.2):
+            return False
+        identifier = load_identifier(self._model)
+        found = identifier.languages(" ".join(passage.prose[:_CONFIRMING_CHARACTERS].split()))
+        if next(iter(found), "und") in _NO_LANGUAGE or sum(found.get(code, 0) for code in self._accepted) > 0.1:
+            return False
+        if not self._accepted.isdisjoint(identifier.known):
+            return True
+        # The identifier takes a language that it does not know for some relative, so only plain cases count.
+        is_other_script = bool(self._target.scripts) and _main_script(" ".join(new)) not in self._target.scripts
+        return is_other_script or (next(iter(found)) in (self._source.code, "en") and max(found.values()) > 0.9)
 
 
-def _windows(text: str) -> Iterator[str]:
-    """Yield a few evenly spaced samples of the text."""
-    count = max(1, min(_WINDOWS, round(len(text) / _WINDOW)))
-    for number in range(count):
-        start = number * len(text) // count
-        yield text[start : min(start + 2 * _WINDOW, (number + 1) * len(text) // count)]
+def _stretches(comparison: Comparison) -> Iterator[tuple[int, int]]:
+    """Yield ranges of pairs that are long enough to identify. A long paragraph stands alone."""
+    first, length, pairs = 0, 0.0, comparison.pairs
+    for place, pair in enumerate(pairs):
+        length += pair.length + pair.surplus
+        if length >= _SAMPLE_SPACING or place == len(pairs) - 1:
+            yield first, place + 1
+            first, length = place + 1, 0.0
+
+
+def _main_script(text: str) -> str | None:
+    scripts = Counter(filter(None, map(script_of, text[:_CONFIRMING_CHARACTERS])))
+    return scripts.most_common(1)[0][0] if scripts else None

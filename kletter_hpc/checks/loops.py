@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kletter_hpc.checks.side import Side, shingles, words
+from kletter_hpc.checks.side import Side, phrase_size, shingles, words
 
 _LONG_TOKEN = re.compile(r"\S{12,}")
 _CHARACTER_RUN = re.compile(r"(.{1,8}?)\1{5,}")
@@ -63,8 +63,9 @@ def _may_repeat(text: str) -> bool:
 
 
 def _repeated_share(sequence: list[str]) -> float:
-    """Return the share of word triples that repeat an earlier one."""
-    return 1 - len(shingles(sequence, 3)) / (len(sequence) - 2) if len(sequence) > 2 else 0
+    """Return the share of phrases that repeat an earlier one."""
+    size = phrase_size(sequence)
+    return 1 - len(shingles(sequence, size)) / (len(sequence) - size + 1) if len(sequence) >= size else 0
 
 
 def loops(source: Side, output: Side) -> bool:

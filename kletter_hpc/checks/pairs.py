@@ -10,8 +10,7 @@ from kletter_hpc.text.languages import language
 
 def pair_checker(source: str, target: str, language_model: Path | None) -> Checker:
     """Return a checker for translations that were made outside a run."""
-    # Only a run can have a lost URL translated again, so here it is a warning.
-    return Checker(language(source), language(target), language_model, tolerate=["lost_url"])
+    return Checker(language(source), language(target), language_model)
 
 
 def check_rows(checker: Checker, rows: Iterable[dict[str, Any] | str]) -> Iterator[dict[str, Any]]:

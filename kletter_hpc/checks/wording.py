@@ -4,13 +4,18 @@ Such wording is not held against the output if the source says something similar
 """
 
 import re
+from collections.abc import Iterator
 
-from kletter_hpc.checks.side import Side, shingles, words
+from kletter_hpc.checks.comparison import Comparison, Finding, Level
+from kletter_hpc.checks.side import Side
+from kletter_hpc.text import split
 from kletter_hpc.text.languages import Language
+from kletter_hpc.text.scripts import letters
 
 _EDGE = 400
-_REASONING = re.compile(r"</?(?:think|thinking|reasoning)>")
-_CONTROL = re.compile(r"<\|[\w-]{1,40}\|>|\[/?INST\]|<(?:start|end)_of_turn>")
+_RULE_LINE = re.compile(r"^(?:-{3,}|\*{3,}|_{3,})[ \t\r]*$", re.MULTILINE)
+_QUESTION_MARK = re.compile("[?？؟]")
+_NUMBER = re.compile(r"\d+")
 _EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\s*")
 _WHOLLY_FENCED = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 _BRACKETED = re.compile(r"[*_]*[(\[][^()\[\]]{12,300}[)\]][*_]*")
@@ -25,13 +30,16 @@ class Wording:
             return "|".join(dict.fromkeys(p for each in languages for p in getattr(each, field))) or "(?!)"
 
         spoken = (target, source, english)  # A model may fall back on English.
-        self._knows_target = bool(target.refusal)
+        self._marks_questions = not target.scripts.isdisjoint({"Latn", "Cyrl"})
         self._translating = re.compile(either("translating", *spoken))
         # Searching for the stems one at a time is far quicker than one pattern for all.
         self._stems = [re.compile(stem) for each in spoken for stem in each.translating]
-        self._cannot = re.compile(rf"\b(?:{either('cannot', *spoken)})")
+        self._cannot = re.compile(rf"(?<![a-zà-ÿ])(?:{either('cannot', *spoken)})")
         self._refusal = re.compile(rf"\b(?:{either('refusal', *spoken)})")
-        self._commentary = re.compile(rf"\b(?:{either('commentary', *spoken)})")
+        self._refusal_start = re.compile(either("refusal", *spoken))  # Without \b, the search is far quicker.
+        self._commentary = re.compile(
+            rf"\b(?:{either('commentary', *spoken)})|{either('translating', *(() if target.commentary else [target]))}"
+        )
         self._sign_off = re.compile(rf"\W*(?:{either('sign_off', *spoken)})")
         self._wrapper = re.compile(
             rf"[*#\s]*(?:{either('wrapper', *spoken)})[* ]*:\**\s*(?:---\s*\n\s*)?", re.IGNORECASE
@@ -42,7 +50,7 @@ class Wording:
         self._source_is_known = bool(source.translating)
 
     def unwrap(self, source: str, output: str) -> str:
-        """Remove an empty thinking block, an opening label or a code fence that cannot have come from the source."""
+        """Remove an empty thinking block, an opening, a rule or a code fence that cannot have come from the source."""
         if "<think>" not in source and (thought := _EMPTY_THOUGHT.match(output)):
             output = output[thought.end() :]
         opening = self._wrapper.match(output) or self._label.match(output)
@@ -50,41 +58,57 @@ class Wording:
             first_line = source[:_EDGE].partition("\n")[0].lower()
             if self._source_is_known and not self._speaks_of_translating(first_line):
                 output = output[opening.end() :]
+        if _has_preamble(source, output):
+            output = output.partition("\n")[2].strip()
+        output = _without_rules(source, output)
         if "```" not in source and (fenced := _WHOLLY_FENCED.fullmatch(output)) and "```" not in fenced[1]:
             output = fenced[1].strip()
         return output
 
-    def refuses(self, source: Side, output: Side, odd_length: bool) -> bool:
-        """Return whether the model declines to translate, near the start or the end of its output."""
-        for edge in (output.lower[:_EDGE], output.lower[-_EDGE:]):
-            for match in self._translating.finditer(edge):
-                near = edge[max(0, match.start() - 90) : match.end() + 60]
-                if self._cannot.search(near) and (odd_length or not self._speaks_of_translating(source.lower)):
-                    return True
-        # In a long output of the right length and shape, words of refusal most likely come from the source.
-        misshapen = source.length < _EDGE / 2 or len(source.lines) != len(output.lines)
-        for output_edge, source_edge in (
-            (slice(_EDGE // 2), slice(_EDGE)),
-            (slice(-_EDGE // 2, None), slice(-_EDGE, None)),
-        ):
-            if self._refusal.search(output.lower[output_edge]) and (
-                odd_length
-                or (misshapen and self._source_is_known and not self._cannot.search(source.lower[source_edge]))
-            ):
-                return True
-        return False
-
-    def comments(self, source: Side, output: Side) -> bool:
-        """Return whether the model has added a remark, a label or a code fence to its translation."""
+    def findings(self, comparison: Comparison) -> Iterator[Finding]:
+        source, output, last = comparison.source, comparison.output, len(comparison.pairs) - 1
+        if any(self._may_refuse(output.lower)):
+            for place, (pair, sides) in enumerate(zip(comparison.pairs, comparison.passages, strict=True)):
+                if level := self._refusal_level(*sides, abs(pair.deviation) > 3 or bool(pair.gap)):
+                    yield Finding("refusal", level, place, place + 1)
+        if self._has_label(source, output):
+            yield Finding("leaked_prompt", Level.SURE, 0, last + 1)
         if "```" in output.body and "```" not in source.body:
-            return True
+            yield comparison.everywhere("commentary", Level.SURE)
+        if self.unwrap(source.text, output.text) != output.text:
+            yield Finding("commentary", Level.SURE, 0, last + 1)
         if source.lines and output.lines and self._appends_a_note(source, output):
-            return True
-        if not self._source_is_known:
+            yield Finding("commentary", Level.SURE, last, last + 1)
+        if self._remarks(source, output):
+            for finding in comparison.locate("commentary", Level.DOUBT, self._remarks):
+                pair = comparison.pairs[finding.first]  # A remark that translates nothing is the model's own.
+                yield finding._replace(level=Level.SURE) if pair.gap > 0 or pair.deviation > 4 else finding
+        if self._answers(source, output):
+            yield Finding("answer", Level.SURE, last, last + 1)
+
+    def _may_refuse(self, text: str) -> Iterator[object]:
+        yield from (stem.search(text) for stem in self._stems)
+        yield self._refusal_start.search(text)
+
+    def _refusal_level(self, source: Side, output: Side, has_odd_length: bool) -> Level | None:
+        """Return how sure it is that the model declines to translate this passage, or None if it does not."""
+        for match in self._translating.finditer(output.lower):
+            near = output.lower[max(0, match.start() - 90) : match.end() + 60]
+            if self._cannot.search(near) and (has_odd_length or not self._speaks_of_translating(source.lower)):
+                is_own = has_odd_length or not self._cannot.search(source.lower)
+                return Level.SURE if is_own else Level.DOUBT
+        if not self._refusal.search(output.lower):
+            return None
+        # In a passage of the right length, words of refusal most likely come from the source.
+        is_short = output.length < _EDGE / 2
+        is_own = has_odd_length or (is_short and self._source_is_known and not self._cannot.search(source.lower))
+        return Level.SURE if is_own else None
+
+    def _remarks(self, source: Side, output: Side) -> bool:
+        """Return whether the output speaks of translating, though the source does not."""
+        if not self._source_is_known or not any(stem.search(output.lower) for stem in self._stems):
             return False
-        if self._wrapper.match(output.text):
-            return not self._speaks_of_translating(source.lower[:_EDGE].partition("\n")[0])
-        if not any(stem.search(output.lower) for stem in self._stems) or self._translating.search(source.lower):
+        if self._translating.search(source.lower):
             return False
         if self._excuses.search(source.lower):
             return len(output.lines) > len(source.lines) and any(map(self._wrapper.match, output.lines))
@@ -104,38 +128,42 @@ class Wording:
             and not self._speaks_of_translating(source_last)
         )
 
-    def answers(self, source: Side, output: Side) -> bool:
-        """Return whether the source is a single question and the output has no question mark."""
-        return self._knows_target and bool(_QUESTION.fullmatch(source.text.strip())) and "?" not in output.text
+    def _has_label(self, source: Side, output: Side) -> bool:
+        return bool(self._label.search(output.text[:_EDGE])) and not self._speaks_of_translating(
+            source.lower[: 2 * _EDGE]
+        )
 
-    def leaks_prompt(self, source: Side, output: Side, instruction: list[tuple[str, ...]]) -> bool:
-        """Return whether the output has a control token, a language label or five words in a row of the prompt."""
-        if _CONTROL.search(output.text) and set(_CONTROL.findall(output.text)) - set(_CONTROL.findall(source.text)):
-            return True
-        if self._label.search(output.text[:_EDGE]) and not self._speaks_of_translating(source.lower[: 2 * _EDGE]):
-            return True
-        found = set(filter(output.vocabulary.issuperset, instruction))
-        return bool(found and (found & shingles(output.words, 5)) - shingles(source.words, 5))
+    def _answers(self, source: Side, output: Side) -> bool:
+        """Return whether the source ends with a question, and the output has an answer in its place or after it."""
+        if not source.text.endswith(("?", "？", "؟")):
+            return False
+        if not (marks := [match.end() for match in _QUESTION_MARK.finditer(output.text)]):
+            return self._marks_questions and bool(_QUESTION.fullmatch(source.text))
+        rest = output.text[marks[-1] :]
+        is_new_number = not set(_NUMBER.findall(rest)) <= set(_NUMBER.findall(source.text))
+        return len(marks) >= len(_QUESTION_MARK.findall(source.text)) and (is_new_number or letters(rest) >= 40)
 
     def _speaks_of_translating(self, text: str) -> bool:
         return bool(self._translating.search(text) or self._excuses.search(text))
 
 
-def leaks_reasoning(source: Side, output: Side) -> bool:
-    """Return whether the output has a tag such as <think> while the source has none."""
-    return bool(_REASONING.search(output.text)) and not _REASONING.search(source.text)
-
-
-def repeats_context(source: Side, output: Side, translated_before: str, source_before: str) -> bool:
-    """Return whether the output begins by repeating the previous chunk's translation, though the source does not."""
-
-    def overlap(before: str, after: list[str]) -> int:
-        earlier = f" {' '.join(words(before))} "
-        if (start := earlier.find(f" {' '.join(after[:6])} ")) < 0 or len(after) < 6:
-            return 0
-        rest = earlier[start:].split()
-        return len(rest) if sum(a == b for a, b in zip(rest, after, strict=False)) >= 0.8 * len(rest) else 0
-
-    if not overlap(translated_before, output.words):
+def _has_preamble(source: str, output: str) -> bool:
+    """Return whether the output is the source's lines after one more that ends in a colon, in whatever language."""
+    opening, _, rest = output[: 2 * _EDGE].partition("\n")
+    if len(opening) > _EDGE / 3 or not opening.rstrip("* \r").endswith((":", "：")) or not rest.strip():
         return False
-    return len(shingles(source.words[:12], 3) & shingles(words(source_before), 3)) < 2
+    if any(colon in source.partition("\n")[0] for colon in ":："):
+        return False
+    counts = [len(split.lines(text, (0, len(text)))) for text in (source, _RULE_LINE.sub("", output))]
+    return counts[1] == counts[0] + 1 and letters(output) - letters(opening) > 0.75 * letters(source)
+
+
+def _without_rules(source: str, output: str) -> str:
+    """Return the output without a horizontal rule that the model has put before or after it."""
+    first, _, rest = output.partition("\n")
+    if rest and _RULE_LINE.fullmatch(first) and not _RULE_LINE.match(source):
+        output = rest.strip()
+    rest, _, last = output.rpartition("\n")
+    if rest and _RULE_LINE.fullmatch(last) and not _RULE_LINE.fullmatch(source.rpartition("\n")[2]):
+        output = rest.strip()
+    return output

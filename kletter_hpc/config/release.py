@@ -39,6 +39,10 @@ class SelectConfig(Table):
     """
     tokens: PositiveInt | None = None
     """The token budget of each split that sets none; by default everything that passes the split's filter."""
+    exclude_warnings: list[str] = Field(default=[])
+    """Leave documents with any of these warnings, such as `untranslated` or `numbers`, out of every split."""
+    keep_unchanged: bool = False
+    """Also admit documents of which nothing is translated, such as those that are all code."""
     tokenizer: str | None = None
     """The Hub name or folder of the tokenizer for training, in whose tokens budgets are counted; by default the
     engine's.

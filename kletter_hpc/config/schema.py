@@ -39,7 +39,8 @@ class InputConfig(Table):
 
 Fault = Literal[
     "leaked_reasoning", "loop", "refusal", "leaked_prompt", "context_repeated", "commentary", "copied_source",
-    "wrong_language", "garbled", "answer", "omission", "addition", "lost_protected", "lost_url", "lost_markup",
+    "wrong_language", "foreign_script", "garbled", "answer", "unrelated", "omission", "addition", "lost_protected",
+    "lost_url", "lost_markup",
 ]  # fmt: skip
 
 
@@ -51,6 +52,10 @@ class ChecksConfig(Table):
     """
     tolerate: list[Fault] = Field(default=[])
     """Faults that only give a warning, instead of failing the translation."""
+    max_untranslated_share: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    """Passages on which every try failed stay in the source language, if they are at most this share of their
+    document's characters. A document with more is rejected.
+    """
 
 
 class Config(SiteConfig):

@@ -26,7 +26,7 @@ _CELL_MARK = re.compile(r"\|")
 
 def _between_markup(text: str, line: Span) -> list[Span]:
     """Return the spans of a line between its code, URLs and Markdown, which these models cannot copy."""
-    marks = [_LINE_MARK.match(text, *line), *protect.PROTECTED.finditer(text, *line)]
+    marks = [_LINE_MARK.match(text, *line), *protect.protected_parts(text, line)]
     if text[line[0]] == "|":
         marks += _CELL_MARK.finditer(text, *line)
     spans, position = [], line[0]

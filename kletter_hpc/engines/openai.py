@@ -7,6 +7,7 @@ import random
 import re
 import resource
 import time
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -196,7 +197,7 @@ class _ControlStrings:
     An invisible word joiner after the first character keeps them plain text.
     """
 
-    def __init__(self, strings: list[str]) -> None:
+    def __init__(self, strings: Sequence[str]) -> None:
         strings = sorted((s for s in strings if len(s) > 2 and s[0] in "<["), key=len, reverse=True)
         self._defused = {string: f"{string[0]}\u2060{string[1:]}" for string in strings}
         self._find = re.compile("|".join(map(re.escape, self._defused)) or "(?!)")

@@ -37,6 +37,8 @@ class Row:
     """Why the row cannot be translated, or None if it can."""
     detail: str | None = None
     """An explanation of `reason`. In a redo, a row without a reason has here why the earlier run rejected it."""
+    kept: list[tuple[int, int, str, list[str]]] | None = None
+    """In a redo, the passages that passed in the earlier run: the start, end, translation and warnings of each."""
     position: int = 0
     """The row's index: within its part when it is stored, and within its shard once it is read back."""
 

@@ -13,7 +13,7 @@ from kletter_hpc.engines.base import EngineSetup
 from kletter_hpc.inputs.discover import InputFile
 from kletter_hpc.store.folder import Folder, Settings
 from kletter_hpc.teachers.base import TeacherSetup
-from kletter_hpc.text.languages import Language, language
+from kletter_hpc.text.languages import Language, language, length_ratio
 
 
 class RunSettings(Settings):
@@ -64,7 +64,7 @@ class RunSettings(Settings):
             python=str(self.config.path(quality.python)) if quality.python else sys.executable,
             model=self.models["quality.model"].path,
             encoder=self.models["quality.encoder"].path,
-            length_ratio=target.length / source.length if target.length and source.length else None,
+            length_ratio=length_ratio(source, target),
         )
 
     def detokenizer(self) -> Path:

@@ -32,6 +32,7 @@ def upgrade(record_type: str, fields: Json, path: Path) -> Json:
         fields["progressed"] = fields["new_units"] > 0
     elif record_type in ("Plan", "PlanOutline"):  # One task planned all splits, and left out an empty validation set.
         fields["splits"].setdefault("validation", {"clusters": {}, "files": 0})
+        fields["has_warnings"] = False
         for split in fields["splits"].values():
             split["documents"] = sum(share["documents"] for share in split["clusters"].values())
     return fields | {"format": FORMAT}

@@ -40,8 +40,8 @@ class TeacherSetup(NamedTuple):
     python: str
     model: Path
     encoder: Path
-    length_ratio: float | None
-    """The usual characters of a translation for each character of its source, where that is known."""
+    length_ratio: float
+    """The usual letters of a translation for each letter of its source."""
 
     @property
     def kind(self) -> TeacherModule:

@@ -11,7 +11,7 @@ from typing import Any
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.teachers.base import TeacherSetup
-from kletter_hpc.text.align import Aligner, Window, weighted_score
+from kletter_hpc.teachers.windows import Window, WindowCutter, weighted_score
 from kletter_hpc.text.tokens import load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -76,8 +76,8 @@ class Teacher:
     """A pool of teacher processes. `score` may be called from as many threads as there are `copies`."""
 
     def __init__(self, setup: TeacherSetup) -> None:
-        quality, self._ratio = setup.config, setup.length_ratio
-        self._counter, self._fits = load_tokenizer(setup.encoder), setup.kind.fits
+        quality = setup.config
+        self._cutter = WindowCutter(load_tokenizer(setup.encoder), setup.kind.fits, setup.length_ratio)
         self._processes = [_Process(setup, 0)]
         self.gpus = self._processes[0].gpus
         self.copies = quality.processes or max(self.gpus, 1)
@@ -91,10 +91,7 @@ class Teacher:
 
     def score(self, documents: list[Pairs]) -> list[float]:
         """Return each document's score, which is the weighted mean over its aligned windows."""
-        pairs = [pair for document in documents for pair in document]
-        ratio = self._ratio or (1 + sum(len(b) for _, b in pairs)) / (1 + sum(len(a) for a, _ in pairs))
-        aligner = Aligner(self._counter, self._fits, ratio)
-        windows = [[window for pair in document for window in aligner.windows(*pair)] for document in documents]
+        windows = [[window for pair in document for window in self._cutter.windows(*pair)] for document in documents]
         process = self._idle.get()
         try:
             scores = iter(

@@ -1,149 +1,164 @@
-"""Cutting a source and its translation into matching windows that fit the teacher, the model that scores quality."""
+"""Matching the passages of a translation to those of its source, in any language.
 
+This one aligner serves the checks, the repair of a passage and the teacher's windows. Lines that plainly match are
+paired as they are. Only where they do not, as when a model has merged, split or dropped some, are sentences searched.
+"""
+
+import math
 import re
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from kletter_hpc.text import split
+from kletter_hpc.text.lattice import SLACK, Cut, Sentences, best_cuts, likeliest_end, spread
+from kletter_hpc.text.scripts import letters_before
 from kletter_hpc.text.split import Span
-from kletter_hpc.text.tokens import Counter
+from kletter_hpc.text.wrapping import unwrapped
 
-# Each step maps (source sentences, target sentences) to a cost. The costs are Gale and Church's priors, with gaps a
-# little likelier.
-_STEPS = {(1, 1): 0.0, (1, 2): 2.5, (2, 1): 2.5, (2, 2): 4.5, (1, 3): 5.0, (3, 1): 5.0, (1, 0): 5.0, (0, 1): 5.0}
-_LONGER_GAP = 1.5
-_VARIANCE = 6.8
-_BAND = 25
-_ANCHOR = re.compile(r"\d+|\b[^\W\d]{4}")
+_LINE = re.compile(r"\S(?:[^\n\r\u2028\u2029]*\S)?")
+# The search mends a wrong guess at a sentence's end, so a quick pattern for all scripts will do.
+_SENTENCE_END = re.compile(
+    r"[.!?…](?<=[^\s.]{3}.)[.!?\"”“’»«)\]*]{0,4}\s+(?![a-z])|[。！？।॥؟۔։።။។།][」』”）\"]{0,2}\s*|[\n\r\u2028\u2029]"
+)
+_PLAIN_DEVIATION = 3.0
+_PLAIN_DIFFERENCE = 120
+"""A line whose translation differs by more letters than this could hide a dropped paragraph."""
+_OWN_RATIO = 1.2
+"""The factor by which a text's own length ratio may differ from the usual one."""
+_LARGEST_SEARCH = 60_000
+_MOST_UNEQUAL = 30
 
 
-class Window(NamedTuple):
-    """A stretch of the source and its translation. One side is empty where the other has text with no counterpart."""
+class Pair(NamedTuple):
+    """A passage of the source and its translation. A span is empty where one side has no counterpart."""
 
-    source: str
-    target: str
+    source: Span
+    target: Span
+    length: float
+    """The source's letters."""
+    surplus: float
+    """The letters by which the translation is longer than expected. It is negative if the translation is shorter."""
+    gap: float = 0
+    """The letters of the longest stretch inside that has no counterpart. It is negative if that is in the source."""
+    evidence: float | None = None
+    """The logarithm of how much likelier this is a translation than unrelated text. None means a plain match."""
 
     @property
-    def weight(self) -> int:
-        return max(len(self.source), len(self.target))
+    def deviation(self) -> float:
+        """Return how unusual the translation's length is, in standard deviations."""
+        return _deviation(self.length, self.length + self.surplus)
 
 
-class Aligner:
-    """Aligns sentences in the manner of Gale and Church, and packs them into windows."""
-
-    def __init__(self, counter: Counter, fits: Callable[[int, int], bool], ratio: float) -> None:
-        """Set up the aligner for one teacher and one pair of languages.
-
-        `fits` says whether a source and a target with these token counts fit the teacher together. `ratio` is the usual
-        number of translated characters per source character.
-        """
-        self._counter, self._fits, self._ratio = counter, fits, ratio
-
-    def windows(self, source: str, target: str) -> list[Window]:
-        """Return matching windows that cover both texts in order."""
-        # The teacher sees for itself what is missing from a pair that it can read whole.
-        if source.strip() and target.strip() and self._fit(source, target):
-            return [Window(source.strip(), target.strip())]
-        # A bead is a source span and the target span that translates it. Either may be None.
-        beads = [bead for a, b in self._lines(source, target) for bead in self._sentences(source, target, a, b)]
-        tokens = [
-            self._counter.count_each([_joined(text, bead[i], bead[i]) for bead in beads])
-            for i, text in enumerate((source, target))
-        ]
-        windows: list[Window] = []
-        first = 0
-        while first < len(beads):
-            last, used = first, (tokens[0][first], tokens[1][first])
-            while all(beads[first]) and last + 1 < len(beads) and all(beads[last + 1]):
-                used = used[0] + tokens[0][last + 1] + 1, used[1] + tokens[1][last + 1] + 1
-                if not self._fits(*used):
-                    break
-                last += 1
-            window = Window(
-                _joined(source, beads[first][0], beads[last][0]), _joined(target, beads[first][1], beads[last][1])
-            )
-            windows += self._halved(window)
-            first = last + 1
-        return windows
-
-    def _fit(self, source: str, target: str) -> bool:
-        return len(source) + len(target) < 20_000 and self._fits(*self._counter.count_each([source, target]))
-
-    def _halved(self, window: Window) -> Iterator[Window]:
-        """Yield the window, cut near the middle of both sides until each piece fits."""
-        if not all(window) or self._fit(*window) or min(map(len, window)) < 2:
-            yield window
-            return
-        a, b = (text.rfind(" ", len(text) // 4, len(text) // 2) + 1 or len(text) // 2 for text in window)
-        yield from self._halved(Window(window.source[:a].strip(), window.target[:b].strip()))
-        yield from self._halved(Window(window.source[a:].strip(), window.target[b:].strip()))
-
-    def _lines(self, source: str, target: str) -> list[tuple[list[Span], list[Span]]]:
-        """Return groups of lines to align: one pair at a time if the lines clearly match, and otherwise all at once."""
-        a, b = split.lines(source, (0, len(source))), split.lines(target, (0, len(target)))
-        if len(a) == len(b):
-            mismatched = sum(self._length_cost(x[1] - x[0], y[1] - y[0]) > 4 for x, y in zip(a, b, strict=True))
-            if mismatched <= 0.2 * len(a):
-                return [([x], [y]) for x, y in zip(a, b, strict=True)]
-        return [(a, b)]
-
-    def _sentences(self, source: str, target: str, *lines: list[Span]) -> list[tuple[Span | None, Span | None]]:
-        """Return the aligned sentences of a group of lines, as pairs of spans."""
-        a, b = (
-            [s for line in spans for s in split.sentences(text, line)]
-            for text, spans in zip((source, target), lines, strict=True)
-        )
-        path = self._best_path([source[slice(*s)] for s in a], [target[slice(*s)] for s in b])
-        return [
-            ((a[i][0], a[k - 1][1]) if k > i else None, (b[j][0], b[m - 1][1]) if m > j else None)
-            for (i, j), (k, m) in zip(path, path[1:], strict=False)  # noqa: RUF007
-        ]
-
-    def _best_path(self, a: list[str], b: list[str]) -> list[tuple[int, int]]:
-        """Return the cheapest alignment, as the number of sentences of each side that are used up after each step.
-
-        The cost depends on the sentences' lengths, and on the numbers and word beginnings that both sides share.
-        """
-        ends = [list(accumulate(map(len, side), initial=0)) for side in (a, b)]
-        anchors = [[set(_ANCHOR.findall(sentence.lower())) for sentence in side] for side in (a, b)]
-        below, above = _BAND + max(0, len(a) - len(b)), _BAND + max(0, len(b) - len(a))
-        best: dict[tuple[int, int], tuple[float, tuple[int, int]]] = {(0, 0): (0, (0, 0))}
-        for i in range(len(a) + 1):
-            for j in range(max(0, i - below), min(len(b), i + above) + 1):
-                options = []
-                for (m, n), cost in _STEPS.items():
-                    if (before := best.get((i - m, j - n))) is None:
-                        continue
-                    if m and n:
-                        shared = set().union(*anchors[0][i - m : i]) & set().union(*anchors[1][j - n : j])
-                        cost += self._length_cost(ends[0][i] - ends[0][i - m], ends[1][j] - ends[1][j - n]) - min(
-                            len(shared), 3 * min(m, n)
-                        )
-                    elif before[1] == (m, n):
-                        cost = _LONGER_GAP  # Extending a gap is cheap, since omitted text is usually in one piece.
-                    options.append((before[0] + cost, (m, n)))
-                if options:
-                    best[i, j] = min(options)
-        path = [(len(a), len(b))]
-        while path[-1] != (0, 0):
-            m, n = best[path[-1]][1]
-            path.append((path[-1][0] - m, path[-1][1] - n))
-        return path[::-1]
-
-    def _length_cost(self, source: int, target: int) -> float:
-        scaled = target / self._ratio
-        return (scaled - source) ** 2 / (_VARIANCE * (source + scaled) + 20)
+def _deviation(source: float, target: float) -> float:
+    return math.log((target + SLACK) / (source + SLACK)) / float(spread(source))
 
 
-def _joined(text: str, first: Span | None, last: Span | None) -> str:
-    return text[first[0] : last[1]] if first and last else ""
+class _Text:
+    """One side of an alignment."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self._before = text, letters_before(text)
+        self.length = float(self._before[-1])
+        self.lines = [match.span() for match in _LINE.finditer(text)]
+
+    def lengths(self, spans: list[Span]) -> list[float]:
+        before = self._before.item
+        return [before(end) - before(start) for start, end in spans]
+
+    def sentences(self, span: Span, ratio: float) -> tuple[list[Span], Sentences]:
+        offset, text = span[0], unwrapped(self.text[slice(*span)])
+        spans = split.cut(text, (0, len(text)), (match.end() for match in _SENTENCE_END.finditer(text)))
+        breaks = [True, *("\n" in text[end:start] for (_, end), (start, _) in pairwise(spans)), True]
+        texts, spans = [text[start:end] for start, end in spans], [(offset + a, offset + b) for a, b in spans]
+        return spans, Sentences(np.array(self.lengths(spans), np.float32) / ratio, np.array(breaks), texts)
 
 
-def weighted_score(windows: list[Window], scores: Iterator[float]) -> float:
-    """Return the mean score of the windows, weighted by their length.
+def align(source: str, target: str, usual_ratio: float, longest: float = 1000) -> list[Pair]:
+    """Return pairs of passages that cover both texts in order.
 
-    `scores` has one value for each window with both sides. A window with an empty side scores 0.
+    `usual_ratio` is the usual number of translated letters for each letter of the source. A line of more than `longest`
+    letters is cut into sentences even if it plainly matches.
     """
-    total = sum(window.weight * next(scores) for window in windows if all(window))
-    return total / sum(window.weight for window in windows)
+    left, right = _Text(source), _Text(target)
+    own_ratio = (right.length + SLACK) / (left.length + SLACK)
+    ratio = min(max(own_ratio, usual_ratio / _OWN_RATIO), usual_ratio * _OWN_RATIO)
+    # A few lines say little about the text's own ratio, and would excuse their own gaps.
+    ratio = usual_ratio * (ratio / usual_ratio) ** (len(left.lines) / (len(left.lines) + 4))
+    if not left.lines or not right.lines:
+        spans = [split.trim(text, 0, len(text)) or (0, 0) for text in (source, target)]
+        return [Pair(spans[0], spans[1], left.length, right.length / ratio - left.length)]
+    if lines := _plain_pairs(left, right, left.lines, right.lines, ratio):
+        return [
+            pair
+            for line in lines
+            for pair in (
+                _search(left, right, line.source, line.target, ratio)
+                if abs(line.surplus) > _PLAIN_DIFFERENCE or line.length > longest
+                else [line]
+            )
+        ]
+    wholes = [(side.lines[0][0], side.lines[-1][1]) for side in (left, right)]
+    return _search(left, right, wholes[0], wholes[1], math.sqrt(ratio * usual_ratio))
+
+
+def _plain_pairs(left: _Text, right: _Text, sources: list[Span], targets: list[Span], ratio: float) -> list[Pair]:
+    """Return the spans paired one by one if their lengths show that they belong together, and otherwise nothing."""
+    if len(sources) != len(targets):
+        return []
+    sides = zip(sources, targets, left.lengths(sources), right.lengths(targets), strict=True)
+    pairs = [Pair(source, target, length, other / ratio - length) for source, target, length, other in sides]
+    odd = [abs(pair.surplus) > 15 and abs(pair.deviation) > _PLAIN_DEVIATION for pair in pairs]
+    # One odd line is that line's fault. Two near each other may be a line that was dropped, and one that was added.
+    places = [place for place, is_odd in enumerate(odd) if is_odd]
+    return [] if any(second - first < 8 for first, second in pairwise(places)) else pairs
+
+
+def _search(left: _Text, right: _Text, source: Span, target: Span, ratio: float) -> list[Pair]:
+    """Align two spans sentence by sentence, and return the stretches between the firm cuts."""
+    (source_spans, sources), (target_spans, targets) = left.sentences(source, 1), right.sentences(target, ratio)
+    before = [np.concatenate([[0], side.lengths.cumsum(dtype=float)]).tolist() for side in (sources, targets)]
+    pairs, first, gap = [], Cut(0, 0, 0, True), 0.0
+    for previous, cut in pairwise(_cuts(sources, targets)):
+        if previous.target == cut.target:
+            gap = max(gap, before[0][previous.source] - before[0][cut.source], key=abs)
+        elif previous.source == cut.source:
+            gap = max(gap, before[1][cut.target] - before[1][previous.target], key=abs)
+        if cut.is_firm:
+            length = before[0][cut.source] - before[0][first.source]
+            surplus = before[1][cut.target] - before[1][first.target] - length
+            spans = _joined(source_spans, first.source, cut.source), _joined(target_spans, first.target, cut.target)
+            pairs.append(Pair(*spans, length, surplus, gap, cut.score - first.score))
+            first, gap = cut, 0.0
+    return pairs
+
+
+def _cuts(source: Sentences, target: Sentences) -> Iterator[Cut]:
+    """Yield the cuts of the best alignment. Long texts are searched block by block, which keeps the time linear."""
+    yield (start := Cut(0, 0, 0, True))
+    while True:
+        rows, columns = len(source.texts) - start.source, len(target.texts) - start.target
+        if max(rows, columns) > _MOST_UNEQUAL * max(min(rows, columns), 10):
+            yield Cut(len(source.texts), len(target.texts), start.score, True)
+            return
+        if not (is_last := rows * columns <= _LARGEST_SEARCH):
+            share = math.sqrt(_LARGEST_SEARCH / (rows * columns)) / 2
+            rows, reach = math.ceil(rows * share), math.ceil(2 * columns * share)
+            ahead = target.part(start.target, start.target + reach)
+            columns = max(1, likeliest_end(source.part(start.source, start.source + rows), ahead))
+        block = source.part(start.source, start.source + rows), target.part(start.target, start.target + columns)
+        for i, j, score, is_firm in best_cuts(*block)[1:]:
+            yield (cut := Cut(start.source + i, start.target + j, start.score + score, is_firm))
+        if is_last:
+            return
+        start = cut
+
+
+def _joined(spans: list[Span], first: int, end: int) -> Span:
+    """Return the span of these sentences. Without any, it is empty and lies where they would be."""
+    if first < end:
+        return spans[first][0], spans[end - 1][1]
+    place = spans[first - 1][1] if first else spans[0][0]
+    return place, place

@@ -6,8 +6,25 @@ from typing import Protocol
 
 from kletter_hpc.common.errors import KletterError
 
+# Identifiers cannot be relied on to tell the languages of one group apart.
+_GROUPS = (
+    "bs hr sr sh cnr", "id ms", "no nb nn", "zh wuu yue", "ar arz ary ars apc acm ajp aeb", "fa prs", "fil tl",
+    "uz uzs", "rw rn", "ku ckb sdh", "ps pbt pbu",
+)  # fmt: skip
+
+
+def close_relatives(code: str) -> set[str]:
+    """Return the language's code and those of the languages that an identifier may take it for."""
+    return next((set(group.split()) for group in _GROUPS if code in group.split()), {code})
+
 
 class Identifier(Protocol):
+    known: set[str]
+    """The codes of the languages that it can name."""
+
+    def likeliest(self, text: str) -> str:
+        """Return the code of the likeliest language. This may be quicker than `languages`."""
+
     def languages(self, text: str) -> dict[str, float]:
         """Return the few likeliest languages with their probabilities, likeliest first, by shortest ISO 639 code."""
 
@@ -24,6 +41,10 @@ class BuiltIn:
         if not hasattr(LanguageIdentifier, "from_model_file"):
             raise KletterError("identifying languages needs py3langid 0.4, which cannot share COMET's environment")
         self._model = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+        self.known = set(map(_short_code, self._model.labels))
+
+    def likeliest(self, text: str) -> str:
+        return _short_code(self._model.classify(text)[0])
 
     def languages(self, text: str) -> dict[str, float]:
         return {_short_code(code): float(probability) for code, probability in self._model.rank(text)[:5]}
@@ -39,6 +60,10 @@ class FastText:
             self._model = fasttext.load_model(str(file))
         except (ValueError, MemoryError) as error:
             raise KletterError(f"{file} cannot be loaded as a fastText model ({error})") from None
+        self.known = {_short_code(label.removeprefix("__label__")) for label in self._model.get_labels()}
+
+    def likeliest(self, text: str) -> str:
+        return next(iter(self.languages(text)), "und")
 
     def languages(self, text: str) -> dict[str, float]:
         found: dict[str, float] = {}

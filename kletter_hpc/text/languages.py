@@ -8,6 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.resources import TEMPLATES
+from kletter_hpc.text.scripts import unicode_scripts
+
+_USUAL_LENGTH = 1.1
 
 Words = Annotated[frozenset[str], BeforeValidator(str.split)]
 Patterns = tuple[str, ...]
@@ -23,8 +26,10 @@ class Language(BaseModel):
     name: str
     own_names: tuple[str, ...] = ()
     """The language's names for itself and for English, which a model might use as a label."""
+    scripts: frozenset[str] = frozenset()
+    """The ISO 15924 codes of the scripts that it is written in. It is empty for an unknown language."""
     length: float | None = None
-    """The number of letters in a text of this language per letter of the same text in English."""
+    """The letters of a text in this language per letter of the same text in English. A run goes on to learn its own."""
     probes: tuple[str, ...] = ()
     """Plain sentences that any working engine can translate out of this language."""
     common_words: Words = frozenset()
@@ -54,8 +59,10 @@ def language(code: str, name: str | None = None) -> Language:
     """Return the language with a code such as de, DE, deu or pt-BR. An unknown code needs a `name`."""
     from babel import Locale, UnknownLocaleError
 
+    script = None
     try:
         locale = Locale.parse(code.replace("-", "_"))
+        script = locale.script if len(code.replace("-", "_").partition("_")[2]) >= 4 else None
         code, name = locale.language, name or locale.english_name
     except (ValueError, UnknownLocaleError):
         name = name or Locale("en").languages.get(code.lower())
@@ -65,4 +72,19 @@ def language(code: str, name: str | None = None) -> Language:
             "or give the language's name in translate.target_name or translate.source_name"
         )
     file = TEMPLATES / "languages" / f"{code}.toml"
-    return Language(code=code, name=name, **(tomllib.loads(file.read_text("utf-8")) if file.exists() else {}))
+    data = tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
+    scripts = frozenset(each for code in ([script] if script else _scripts(code)) for each in unicode_scripts(code))
+    return Language(code=code, name=name, scripts=scripts, **data)
+
+
+def length_ratio(source: Language, target: Language) -> float:
+    """Return the usual number of translated letters for each letter of the source."""
+    return (target.length or _USUAL_LENGTH) / (source.length or _USUAL_LENGTH)
+
+
+def _scripts(code: str) -> set[str]:
+    """Return the scripts in which CLDR has the language: its usual one, and any others, as Serbian has two."""
+    from babel.core import get_global
+
+    tags = (tag for key, tag in get_global("likely_subtags").items() if key.partition("_")[0] == code.lower())
+    return {tag.split("_")[1] for tag in tags}

@@ -1,13 +1,15 @@
-"""Finding what must not be translated: fenced code, inline code, URLs and maths."""
+"""Finding what must not be translated: code, maths, URLs, link targets, addresses, tags and template variables."""
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from kletter_hpc.text import split
 from kletter_hpc.text.split import Span
 
 # Every repetition is bounded or ends at its own opener, which keeps a search linear on any text.
 _URL = (
+    r"(?:https?://|\bwww\.)[a-z0-9.-]{1,100}\.(?:com|org|net|edu|gov)(?=[A-Z][a-z])|"  # A crawl has lost the space.
     r"""(?:https?://|\bwww\.)(?:[^\s<>"'`“”„«»()\[\]\u2e80-\uffef]|\([^\s()]{0,200}\)){1,2000}"""
     r"(?<![.,;:!?*_…’|])"
 )
@@ -22,13 +24,34 @@ _MATHS = (
     r"|\\\((?:(?!\\\().){1,500}?\\\)|\\\[(?s:(?!\\\[).){1,3000}?\\\]"
     r"|\\begin\{(?P<env>equation|align|gather|eqnarray)\*?\}(?s:(?!\\begin\{(?P=env)).){1,3000}?\\end\{(?P=env)\*?\}"
 )
+_LINK = r"(?<=\]\()(?!https?://)[^\s()<>]{1,500}(?=\)| \")"
+_ADDRESS = r"(?<![A-Za-z0-9_.+-])[A-Za-z0-9_.+-]{1,64}@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63}){1,5}"
+# A bare word in angle brackets is a tag only if HTML has it. Others, such as <file name>, are to be translated.
+_HTML = (
+    "a|b|blockquote|br|code|details|div|em|h[1-6]|hr|i|kbd|li|ol|p|pre|small|span|strong|sub|summary|sup|table|tbody"
+    "|td|th|thead|tr|u|ul"
+)
+_TAG = rf"</[A-Za-z][\w:-]{{0,40}}>|<(?:{_HTML}) ?/?>|<[A-Za-z][\w:-]{{0,40}}\s[\w:-]{{1,40}}=[^<>\n]{{1,500}}>"
+_VARIABLE = (
+    r"\{\{[^{}\n]{1,300}\}\}|\{%[^{}\n]{1,300}%\}|(?<![\w}^\\])\$?\{(?:[A-Za-z_][\w.]{0,60}|\d\d?)\}"
+    r"|(?<![\w%])%(?:\(\w{1,60}\)|\d\$)?[sd](?![\w-])"
+)
 URL = re.compile(_URL)
 PLACEHOLDER = re.compile(r"⟦\d+⟧")
-_OPENERS, _TAG_MARKS = ("`", "$", "\\", "⟦", "://", "www."), ("<", "@", "{{")
-PROTECTED = re.compile(rf"(?=[`$\\hw⟦])(?:{_CODE}|{_MATHS}|(?P<url>{_URL})|{PLACEHOLDER.pattern})")
+_MARKS = ("`", "$", "\\", "⟦", "://", "www.", "<", "{", "%s", "%d", "%(", "](", "@")
+_KINDS = {
+    "code": _CODE,
+    "maths": _MATHS,
+    "url": _URL,
+    "tag": _TAG,
+    "variable": _VARIABLE,
+    "hidden": PLACEHOLDER.pattern,
+}
+_PLAIN_START = rf"(?=[`$\\hw⟦<{{%])(?:{'|'.join(f'(?P<{kind}>{pattern})' for kind, pattern in _KINDS.items())})"
+# Links and addresses may begin with any letter, which makes their search slow. So it is done only where they may be.
+_PROTECTED = re.compile(_PLAIN_START), re.compile(rf"{_PLAIN_START}|(?P<link>{_LINK})|(?P<address>{_ADDRESS})")
 
 _FENCE = re.compile(r"^[ \t>]*+(?:(?:[-*+]|\d{1,3}[.)])[ \t]+)?(`{3,}+|~{3,}+)([^`\n]*)$", re.MULTILINE)
-_NOT_WORDS = re.compile(r"</?[A-Za-z][^<>\n]{0,300}>|(?<![\w.+-])[\w.+-]{0,64}@[\w.-]+|\{\{[^{}\n]{0,300}\}\}")
 _LETTER = re.compile(r"[^\W\d_]")
 _FIRST_WORD = re.compile(r"[^\W\d_]{1,30} ")
 _CODE_LINE = re.compile(
@@ -80,17 +103,33 @@ def prose_spans(text: str) -> list[Span]:
 
 def between(text: str, blocks: Iterable[Span]) -> list[Span]:
     """Return the spans of the text outside `blocks`, without surrounding whitespace."""
-    edges = [0, *(edge for block in blocks for edge in block), len(text)]
+    edges = list(accumulate([0, *(edge for block in blocks for edge in block), len(text)], max))  # Blocks may overlap.
     return [span for start, end in zip(edges[::2], edges[1::2], strict=True) if (span := split.trim(text, start, end))]
 
 
+def blanked(text: str, spans: list[Span]) -> str:
+    """Return the text with spaces in place of these spans. Every other character keeps its offset."""
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces += [text[position:start], " " * (end - start)]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def protected_parts(text: str, span: Span | None = None) -> Iterator[re.Match[str]]:
+    """Yield the parts of the text that a translation must keep. The last group of each match names its kind."""
+    span = span or (0, len(text))
+    part = text[slice(*span)]
+    return _pattern_for(part).finditer(text, *span) if _may_hold(part, _MARKS) else iter(())
+
+
 def words_only(text: str) -> str:
-    """Return the text with a space in place of inline code, maths, URLs, tags and e-mail addresses."""
-    if _may_hold(text, _OPENERS):
-        text = PROTECTED.sub(" ", text)
-    if not _may_hold(text, _TAG_MARKS):
-        return text
-    return "\n".join(_NOT_WORDS.sub(" ", line) if _may_hold(line, _TAG_MARKS) else line for line in text.split("\n"))
+    """Return the text with a space in place of each protected part."""
+    return _pattern_for(text).sub(" ", text) if _may_hold(text, _MARKS) else text
+
+
+def _pattern_for(text: str) -> re.Pattern[str]:
+    return _PROTECTED[_may_hold(text, ("](", "@"))]
 
 
 def _may_hold(text: str, marks: tuple[str, ...]) -> bool:
@@ -99,8 +138,8 @@ def _may_hold(text: str, marks: tuple[str, ...]) -> bool:
 
 
 def has_prose(text: str) -> bool:
-    """Return whether the text has a letter outside inline code, maths, URLs, tags and e-mail addresses."""
-    if _FIRST_WORD.match(text) and not _may_hold(text[:100], (*_OPENERS, *_TAG_MARKS)):
+    """Return whether the text has a letter outside its protected parts."""
+    if _FIRST_WORD.match(text) and not _may_hold(text[:100], _MARKS):
         return True
     return bool(_LETTER.search(words_only(text)))
 
@@ -113,7 +152,7 @@ def mask(text: str) -> tuple[str, dict[str, str]]:
         originals[placeholder := f"⟦{len(originals) + 1}⟧"] = match[0]
         return placeholder
 
-    return PROTECTED.sub(replace, text), originals
+    return _pattern_for(text).sub(replace, text), originals
 
 
 def unmask(text: str, originals: dict[str, str]) -> str:

@@ -31,6 +31,9 @@ def _slices(text: str) -> Iterator[str]:
 class Counter:
     """Counts tokens. Control strings such as <|im_end|> count as the plain text that they are."""
 
+    control_strings: Sequence[str] = ()
+    """The texts of the model's control tokens."""
+
     def count(self, text: str) -> int:
         return self.count_each([text])[0]
 
@@ -58,7 +61,7 @@ class Tokenizer(Counter):
         spec = orjson.loads(self._file.read_bytes())
         added = spec.get("added_tokens", [])
         # Splitting special tokens is not enough: <think> is an added token that is not special.
-        self.control_strings: list[str] = [t["content"] for t in added if t["special"] or t["content"][:1] in "<["]
+        self.control_strings = [t["content"] for t in added if t["special"] or t["content"][:1] in "<["]
         self._plain = _build(spec | {"added_tokens": _ordinary(added, set(self.control_strings), spec["model"])})
         self._encode_batch = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
         # transformers needs an older tokenizers, with which caching each word's count is ten times faster.
@@ -130,6 +133,8 @@ class SentencePiece(Counter):
         except ImportError:
             raise KletterError(f"{file} needs sentencepiece: install kletter-hpc with the extra 'cpu'") from None
         self.model = sentencepiece.SentencePieceProcessor(model_file=str(file))
+        ids = range(self.model.get_piece_size())
+        self.control_strings = [self.model.id_to_piece(id) for id in ids if self.model.is_control(id)]
 
     def _encode_each(self, texts: list[str]) -> Sequence[Any]:
         return self.model.encode(texts, num_threads=1)

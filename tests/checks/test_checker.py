@@ -239,5 +239,5 @@ def test_the_command_prints_a_line_per_row(tmp_path):
     assert [(r["faults"], r["warnings"]) for r in results[1:]] == [
         (["empty"], []),
         (["unreadable"], []),
-        ([], ["lost_url"]),
+        (["lost_url"], []),
     ]

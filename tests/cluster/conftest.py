@@ -45,7 +45,8 @@ class SlurmProject(Project):
     """Its endpoint answers a few requests and holds the rest, so that a test can interrupt tasks halfway."""
 
     def begin(self, endpoint, shards=1, per_shard=30, **slurm):
-        self.endpoint, self.gate, self.allowed = endpoint, threading.Event(), 10 * shards
+        # The first task to start may get all the answers, and they must not be enough to finish its shard.
+        self.endpoint, self.gate, self.allowed = endpoint, threading.Event(), min(10 * shards, 20)
         self.docs = [{"text": doc["text"]} for doc in documents(per_shard * shards, words=40)]
         self.set(slurm={"gpus_per_node": 8, **slurm}, engine={"concurrency": 2}).write(self.docs)
         tokens = self.set(run={"dir": "count"}).run(until="index").tokens.source

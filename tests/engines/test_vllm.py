@@ -60,7 +60,7 @@ from kletter_hpc.checks.loops import is_looping
 from kletter_hpc.engines import start_engine
 from kletter_hpc.engines.base import Message, Request, RequestError
 from kletter_hpc.stages.resolve import resolve
-from kletter_hpc.resources import TEMPLATES
+from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.stages.translate.prompt import Context, Prompt
 
 async def main():

@@ -15,7 +15,7 @@ from kletter_hpc.text import protect
     ],
 )
 def test_what_is_protected(text, found):
-    assert [match[0] for match in protect.PROTECTED.finditer(text)] == found
+    assert [match[0] for match in protect.protected_parts(text)] == found
 
 
 @pytest.mark.parametrize(

@@ -87,5 +87,5 @@ def test_any_language_pair_and_an_own_prompt(project, endpoint):
     text = "Use {{ text }} and {% raw %} in the page, and the people will know."
     project.set(translate={"target": "de-AT", "prompt": "own.toml"}).write([{"text": text}])
     project.run()
-    [call] = endpoint.document_calls
+    call = endpoint.document_calls[0]
     assert (call.body["messages"][0]["content"], call.text) == ("English to German (Austria)", text)

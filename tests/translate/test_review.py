@@ -124,7 +124,8 @@ def test_a_failed_trial_holds_up_the_whole_run(project, endpoint):
 
 def test_a_few_long_rejects_count_by_their_tokens(project, endpoint):
     endpoint.behaviour = lambda call: 400 if "poison" in call.text else None
-    project.write([*documents(300, 30), *({"text": f"The poison. {english(4000, seed)}"} for seed in range(3))])
+    poisoned = ({"text": english(4000, seed).replace("water", "poison")} for seed in range(3))
+    project.write([*documents(300, 30), *poisoned])
     with pytest.raises(KletterError, match=r"1\.0% of the rows were rejected .* hold [45]\d\.\d% of the source tokens"):
         project.run()
 

@@ -1,9 +1,11 @@
 """The settings of a redo, from its config and its parent."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 
+from kletter_hpc.common import hub
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.common.parallel import spread
@@ -80,7 +82,7 @@ def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> Redo
     run, redo, shards = RedoFolder(config.run_dir), config.redo, _versions(parent)
     assert redo
     pinned = run.pinned_models("redo")
-    counted_in = parent.settings.corpus_tokenizer
+    counted_in = _found_again(parent.settings.corpus_tokenizer, config.folder)
     found = resolve_models(config, pinned, counted_in) | {"redo.tokenizer": counted_in}
     key = fingerprint(shards, redo.rejected, below, found["engine.tokenizer"].digest, part_tokens(config))
     # The settings in this key are fixed once the redo has translated, and so are its tasks' names.
@@ -139,3 +141,13 @@ def _score_at_share(run: RunFolder, share: float) -> float | None:
     scores, counts = np.array(sorted(near)).T
     last = min(int(np.searchsorted(counts.cumsum(), within * counts.sum())), len(near) - 1)
     return round(float(scores[last]) + 5e-7, 7)  # Scores have six decimals, so the margin includes just this score.
+
+
+def _found_again(tokenizer: hub.Model, folder: Path) -> hub.Model:
+    """Return the parent's tokenizer, which may have been moved with its project or purged from the Hub's cache."""
+    if not tokenizer.commit and tokenizer.path.is_dir():
+        return tokenizer
+    found = hub.resolve(tokenizer.name, folder, revision=tokenizer.revision, pinned=tokenizer)
+    if found.digest != tokenizer.digest:
+        raise KletterError(f"{found.path} is not the tokenizer in which the run that is redone counts its tokens")
+    return found

@@ -27,7 +27,7 @@ from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.shards import Shard
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.assemble import joined, signals_of
-from kletter_hpc.stages.translate.ledger import Ledger
+from kletter_hpc.stages.translate.ledger import Ledger, rejecting
 from kletter_hpc.stages.translate.loop import ShardLoop
 from kletter_hpc.stages.translate.review import Witnesses
 from kletter_hpc.stages.translate.translator import Translator
@@ -62,7 +62,8 @@ async def measure(run: RunFolder, rows: list[Row], seconds: float, documents: in
         await translator.probe.confirm()
         startup = time.monotonic() - began
         (run.path / "ready").touch()
-        with closing(Ledger(Attempt(run, "translate", "0", Place(), threading.Event()), len(rows))) as ledger:
+        attempt = Attempt(run, "translate", "0", Place(), threading.Event())
+        with closing(Ledger(attempt, len(rows), run.config.checks.max_untranslated_share)) as ledger:
             await translate(rows)
             if not ledger.tokens:
                 raise EngineError("it finished no chunk in time; raise tune.minutes")
@@ -96,8 +97,8 @@ def _write_translations(path: Path, ledger: Ledger, rows: list[Row]) -> None:
             if (entries := ledger.entries(row.position))[0].end:  # A document without prose is left out.
                 translation = Translation(
                     position=row.position,
-                    text="" if entries[0].reason else joined(row, entries)[0],
-                    signals=signals_of(entries),
+                    text="" if rejecting(entries) else joined(row, entries)[0],
+                    signals=[] if rejecting(entries) else signals_of(entries),
                     retried=any(entry.failures for entry in entries),
                 )
                 output.write(translation.model_dump_json().encode() + b"\n")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.parallel import batched
-from kletter_hpc.config.release import SOURCE_SUFFIX
+from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
 from kletter_hpc.stages.release.formats import JsonlWriter, MegatronWriter, ParquetWriter, Writer, count_rows
 from kletter_hpc.stages.release.records import SplitFile, SplitRecord
 from kletter_hpc.stages.release.shuffle import ORDER_BYTES, collect
@@ -54,7 +54,10 @@ def _sides(run: RunFolder, records: list[SplitRecord]) -> Iterator[list[SplitRec
     if sources := [record.source for record in records if isinstance(record.source, str)]:
         counts = load_counter(run.settings.models["select.tokenizer"].path).count_each(sources)
         pairs = zip(records, sources, counts, strict=True)
-        yield [replace(record, text=text, token_count=count, source=UNSET) for record, text, count in pairs]
+        yield [
+            replace(record, text=text, token_count=count, untranslated=record.untranslated and [], source=UNSET)
+            for record, text, count in pairs
+        ]
 
 
 def count_documents(run: RunFolder, task: str, manifest: Manifest) -> dict[str, int]:
@@ -72,4 +75,6 @@ def _writer(run: RunFolder, attempt: Attempt, kind: str, name: str, number: int)
     if kind == "megatron":
         tokenizer = load_tokenizer(run.settings.models["select.tokenizer"].path)
         return MegatronWriter(stem, tokenizer, tokenizer.end_of_text(select.end_token))
-    return JsonlWriter(stem) if kind == "jsonl" else ParquetWriter(stem, clusters_of(run))
+    if kind == "jsonl":
+        return JsonlWriter(stem)
+    return ParquetWriter(stem, clusters_of(run), PLAN.results(run)[VALIDATION].has_warnings)

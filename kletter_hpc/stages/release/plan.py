@@ -12,7 +12,7 @@ from kletter_hpc.config.release import VALIDATION, SelectConfig, SplitConfig
 from kletter_hpc.stages.release.held_out import Tallies, choose_validation, hashes, read_held_out, remember_held_out
 from kletter_hpc.stages.release.records import ClusterShare, Plan, Split, split_configs
 from kletter_hpc.stages.release.stages import PLAN, TALLY
-from kletter_hpc.stages.release.tally import Tally, clusters_of, read_tally
+from kletter_hpc.stages.release.tally import LEFT_OUT, Tally, clusters_of, read_tally
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.store.attempts import Attempt
@@ -38,7 +38,8 @@ def plan_split(run: RunFolder, attempt: Attempt) -> None:
     def tallies() -> Iterator[Tally]:
         for manifest in manifests.values():
             attempt.check_stop()
-            yield read_tally(run, manifest)
+            tally = read_tally(run, manifest)
+            yield tally[tally["cluster"] != LEFT_OUT]
 
     keys, held_out = choose_validation(tallies, run.config.select.validation_documents, read_held_out(run))
     remember_held_out(run, held_out)
@@ -69,7 +70,7 @@ def members(tally: Tally, plan: Plan, name: str) -> Mask:
     split = plan.splits[name]
     limits = np.array([2**64 - 1 if each.below is None else each.below for each in split.clusters.values()], np.uint64)
     sampled = (tally["key"] < limits[tally["cluster"]]) | np.isin(tally["key"], hashes(split.also))
-    return sampled & _passes(tally, plan, name, split.min_score)
+    return sampled & (tally["cluster"] != LEFT_OUT) & _passes(tally, plan, name, split.min_score)
 
 
 def _passes(tally: Tally, plan: Plan, name: str, min_score: float | None) -> Mask:

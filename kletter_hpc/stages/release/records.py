@@ -82,6 +82,8 @@ class PlanOutline(Manifest):
     """The part of a plan from which the select tasks follow."""
 
     splits: dict[str, SplitOutline]
+    has_warnings: bool = True
+    """Whether documents carry `warnings` and `untranslated`. The validation set decides, as every split must match."""
 
 
 class HeldOut(Record):
@@ -107,6 +109,8 @@ class SplitRecord(Struct):
     origin: Origin
     token_count: int
     proxy_score: float | None
+    warnings: list[str] | UnsetType = UNSET
+    untranslated: list[tuple[int, int]] | UnsetType = UNSET
     source: str | UnsetType = UNSET
     """The source text. Only the shuffle stage's copy has it, and only if select.source is set."""
 

@@ -11,6 +11,7 @@ import zstandard
 
 from kletter_hpc.common.errors import damaged
 from kletter_hpc.common.hashing import hash64
+from kletter_hpc.config.release import VALIDATION
 from kletter_hpc.stages.documents import source_reader
 from kletter_hpc.stages.release.plan import members
 from kletter_hpc.stages.release.records import SplitRecord
@@ -30,7 +31,7 @@ ORDER_BYTES = 16
 def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
     """Deal a shard's selected documents out to the splits' files, and commit them grouped by file."""
     select, shard = run.config.select, SHUFFLE.label(run, attempt.task)
-    PLAN.all_results(run)
+    has_warnings = PLAN.all_results(run)[VALIDATION].has_warnings
     plan, tally = read_plan(run), read_tally(run, TALLY.result(run, shard))
     assert plan and select
     first_files = {name: place for place, (name, number) in enumerate(output_files(run).values()) if number == 0}
@@ -48,7 +49,10 @@ def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
             copied = record.id, record.text, record.metadata, record.cluster_id, record.origin
             source = source_of(record.origin) if source_of else msgspec.UNSET
             order = hash64("order", row["key"])
-            dealt = b"%016x" % order + encode(SplitRecord(*copied, int(row["tokens"]), float(row["score"]), source))
+            document = SplitRecord(*copied, int(row["tokens"]), float(row["score"]), source=source)
+            if has_warnings:
+                document.warnings, document.untranslated = record.warnings, record.untranslated
+            dealt = b"%016x" % order + encode(document)
             for name in compress(first_files, masks[number]):
                 buffers[first_files[name] + (order * plan.splits[name].files >> 64)].append(dealt)
             attempt.beat.units_done, size = number, size + len(dealt)

@@ -82,7 +82,10 @@ TALLY = Stage(
     _SELECTING,
     Manifest,
     reads=(TRANSLATE, SCORE),
-    settings=lambda run: (run.settings.models["select.tokenizer"].digest, run.config.select.seed),
+    settings=lambda run: (
+        run.settings.models["select.tokenizer"].digest,
+        run.config.select.model_dump(include={"seed", "exclude_warnings", "keep_unchanged"}),
+    ),
     tasks=lambda run: {} if too_few_to_score(run) else task_for_each_shard(run, SCORE),
     table="select",
 )

@@ -28,6 +28,8 @@ TALLY_ROW = np.dtype(
     [("cluster", "i4"), ("tokens", "i4"), ("score", "f8"), ("key", "u8"), ("text", "u8"), ("source", "u8")]
 )
 Tally = NDArray[Any]
+LEFT_OUT = -1
+"""The cluster of a document that may be in no split."""
 
 
 def clusters_of(run: RunFolder) -> list[str]:
@@ -59,7 +61,7 @@ def _rows(run: RunFolder, attempt: Attempt, shard: str, translated: ShardManifes
     assert select
     numbers = {cluster: number for number, cluster in enumerate(clusters_of(run))}
     counter = load_counter(tokenizer.path) if tokenizer.digest != run.settings.corpus_tokenizer.digest else None
-    signals = translated.read_signals(run)
+    signals, excluded = translated.read_signals(run), set(select.exclude_warnings)
     scores = iter(read_scores(run, SCORE.result(run, shard)) if run.config.quality else repeat(np.nan))
     for records in batched(translated.read_translated(run), lambda record: len(record.text), 1 << 20):
         attempt.check_stop()
@@ -69,5 +71,7 @@ def _rows(run: RunFolder, attempt: Attempt, shard: str, translated: ShardManifes
                 hash64(select.seed, record.origin.file, record.origin.row),
                 text_hash(select.seed, record.text),
             )
-            yield numbers[source.cluster], tokens, score, key, text, source.source_hash
+            is_unchanged = hash64(record.text.strip()) == source.source_hash
+            is_left_out = (is_unchanged and not select.keep_unchanged) or not excluded.isdisjoint(record.warnings)
+            yield LEFT_OUT if is_left_out else numbers[source.cluster], tokens, score, key, text, source.source_hash
         attempt.beat.units_done += len(records)

@@ -1,16 +1,18 @@
 """Making the records of a finished shard from its journals, in source order."""
 
+from collections.abc import Iterator
+
 from msgspec import Raw
 
 from kletter_hpc.common.parallel import batched
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.shards import ShardReader, read_index
 from kletter_hpc.stages.run import RunFolder
-from kletter_hpc.stages.translate.ledger import Entry, Ledger
+from kletter_hpc.stages.translate.ledger import Entry, Ledger, rejecting
 from kletter_hpc.stages.translate.output import ShardWriter
-from kletter_hpc.stages.translate.records import Origin, Rejected, Translated, rejection
+from kletter_hpc.stages.translate.records import Kept, Origin, Rejected, Translated, rejection
 from kletter_hpc.store.attempts import Attempt, read_heartbeats
-from kletter_hpc.text import tokens
+from kletter_hpc.text import split, tokens
 
 _BATCH_CHARACTERS = 250_000
 
@@ -34,7 +36,7 @@ def commit_shard(
                 translated.token_count = count
             for row, chunks, record in zip(rows, entries, records, strict=True):
                 writer.statistics.add_retries(row, chunks)
-                writer.add(row, record, signals_of(chunks))
+                writer.add(row, record, signals_of(chunks) if isinstance(record, Translated) else [])
         writer.commit(beat.splitter for beat in read_heartbeats(run, attempt.stage, {attempt.task}) if beat.splitter)
 
 
@@ -57,12 +59,17 @@ def joined(row: Row, entries: list[Entry]) -> tuple[str, list[tuple[int, int, in
 def _record(row: Row, bucket: str, entries: list[Entry], model: str) -> Translated | Rejected:
     if row.reason:
         return rejection(row, None, row.reason, row.detail)
-    if (first := entries[0]).reason:
-        detail = f"chunk {first.index + 1} of {first.count}: {', '.join(first.failures)}. {first.detail}".strip()
-        rejected = rejection(row, bucket, first.reason, detail)
-        rejected.last_attempt, rejected.failed_span = first.text, (first.start, first.end)
-        return rejected
-    text, chunks = joined(row, entries)
+    if failed := rejecting(entries):
+        return _rejection(row, bucket, entries, failed)
+    first, (text, chunks) = entries[0], joined(row, entries)
+    untranslated = [
+        (offset + start, offset + end)
+        for entry, (_, _, offset, _) in zip(entries, chunks, strict=True)
+        for _, _, start, end in entry.untranslated
+    ]
+    warnings = {warning for entry in entries for warning in entry.warnings}
+    warnings |= {"untranslated"} if untranslated else set()
+    warnings |= {"unchanged"} if first.end and text == row.text else set()
     return Translated(
         id=Raw(row.id),
         text=text,
@@ -74,6 +81,25 @@ def _record(row: Row, bucket: str, entries: list[Entry], model: str) -> Translat
         origin=Origin(row.file, row.row),
         passed_through=first.end == 0,
         chunks=chunks,
-        warnings=sorted({warning for entry in entries for warning in entry.warnings}),
+        warnings=sorted(warnings),
         model=model,
+        untranslated=untranslated,
     )
+
+
+def _rejection(row: Row, bucket: str, entries: list[Entry], failed: Entry) -> Rejected:
+    detail = f"chunk {failed.index + 1} of {failed.count}: {', '.join(failed.failures)}. {failed.detail}".strip()
+    rejected = rejection(row, bucket, str(failed.reason), detail)
+    rejected.last_attempt = failed.text if failed.last_attempt is None else failed.last_attempt
+    rejected.failed_span = failed.failed_span or (failed.start, failed.end)
+    rejected.kept = [kept for entry in entries if entry.fault or not entry.reason for kept in _kept(row, entry)]
+    return rejected
+
+
+def _kept(row: Row, entry: Entry) -> Iterator[Kept]:
+    """Yield the stretches of a chunk that are translated."""
+    position, text_position, ends = 0, 0, (entry.end - entry.start, 0, len(entry.text), 0)
+    for start, end, text_start, text_end in [*entry.untranslated, ends]:
+        if span := split.trim(row.text, entry.start + position, entry.start + start):
+            yield Kept(*span, entry.text[text_position:text_start].strip(), entry.warnings)
+        position, text_position = end, text_end

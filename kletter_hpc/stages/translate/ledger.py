@@ -1,5 +1,6 @@
 """The ledger: the record of which chunks of a shard are translated, built from the journals of all its attempts."""
 
+import math
 from array import array
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ _DISTRUST = "distrust-journal"
 
 @dataclass(slots=True)
 class Entry:
-    """A journal record: a translated chunk or, with a reason, the rejection of its document."""
+    """A journal record: a chunk with its translation. With a reason, it rejects its document at once."""
 
     position: int
     """The document's position in its shard. Ids are not used, since they may repeat."""
@@ -37,6 +38,24 @@ class Entry:
     signals: list[int] = field(default_factory=list)
     reason: str | None = None
     detail: str = ""
+    untranslated: list[tuple[int, int, int, int]] = field(default_factory=list)
+    """For each stretch on which every try failed, its start and end in the chunk's source, and then in `text`."""
+    untranslated_share: float = 0
+    """Their share of the document's characters."""
+    fault: str | None = None
+    """The fault of the first passage that failed. The next two fields are its span in the document and its output."""
+    failed_span: tuple[int, int] | None = None
+    last_attempt: str | None = None
+
+    @property
+    def as_context(self) -> str | None:
+        """Return the text to show the model before the next chunk, or None if it ends in the source language."""
+        return None if self.untranslated and self.untranslated[-1][3] == len(self.text) else self.text
+
+
+def rejecting(entries: list[Entry]) -> Entry | None:
+    """Return the entry for which a finished document is rejected, or None if it is translated."""
+    return next((entry for entry in entries if entry.reason), None)
 
 
 @dataclass(slots=True)
@@ -44,15 +63,19 @@ class _UnfinishedDocument:
     plans: dict[int, dict[int, int]] = field(default_factory=dict)
     source_tokens: int = 0
     tokens: int = 0
+    failed: list[Entry] = field(default_factory=list)
 
 
 class Ledger:
     """An index of a shard's journal records. It takes some twenty bytes a document, and leaves the text on disk."""
 
-    def __init__(self, attempt: Attempt, rows: int) -> None:
+    def __init__(self, attempt: Attempt, rows: int, most_untranslated: float) -> None:
+        """Read the journals. A document with more than the share `most_untranslated` left untranslated is rejected."""
+        self._most_untranslated = most_untranslated
         self.translated = self.source_tokens = self.tokens = self.rejected_tokens = 0
         self.rejected: Counter[str] = Counter()
         self._first = array("q", [_NOT_DONE]) * rows
+        self._counts = array("i", [0]) * rows
         self._places = array("q")
         self._unfinished: dict[int, _UnfinishedDocument] = {}
         self._journals: list[BinaryIO] = []
@@ -61,7 +84,7 @@ class Ledger:
         for path in earlier_journals(attempt.folder):
             self._journals.append(journal := path.open("rb", buffering=1 << 14))
             for offset, record in scan(journal):
-                if not record["reason"] or path.parent.name > distrusted_until:
+                if not (record["reason"] or record.get("fault")) or path.parent.name > distrusted_until:
                     self._note(Entry(**record), offset)
         self.writer = JournalWriter(attempt.folder / "journal")
         self._journals.append((attempt.folder / "journal").open("rb", buffering=1 << 14))
@@ -72,7 +95,7 @@ class Ledger:
             journal.close()
 
     def distrust_rejects(self) -> None:
-        """Have later attempts try again every document that has been rejected so far, since the engine is unsound."""
+        """Have later attempts try again every chunk that has failed so far, since the engine is unsound."""
         files.replace(self._folder / _DISTRUST, b"")
 
     def add(self, entry: Entry) -> None:
@@ -81,18 +104,26 @@ class Ledger:
     def is_done(self, position: int) -> bool:
         return self._first[position] != _NOT_DONE
 
-    def saved_texts(self, position: int, plan: int) -> dict[int, str]:
-        """Return the chunks of an unfinished document that earlier attempts translated, by chunk number."""
+    def saved_contexts(self, position: int, plan: int) -> dict[int, str | None]:
+        """Return the context after each chunk of an unfinished document that earlier attempts did, by chunk number."""
         places = self._unfinished[position].plans.get(plan, {}) if position in self._unfinished else {}
-        return {index: self._read(place).text for index, place in places.items()}
+        return {index: self._read(place).as_context for index, place in places.items()}
 
     def entries(self, position: int) -> list[Entry]:
-        """Return a finished document's chunks in order, or its rejection."""
+        """Return a finished document's chunks in order. If it is rejected, one of them has the reason."""
         assert self.is_done(position)
         first = self._first[position]
-        entry = self._read(self._places[first])
-        rest = () if entry.reason else self._places[first + 1 : first + entry.count]
-        return [entry, *map(self._read, rest)]
+        entries = list(map(self._read, self._places[first : first + self._counts[position]]))
+        self._judged(entries)
+        return entries
+
+    def _judged(self, entries: list[Entry]) -> Entry | None:
+        """Give the worst chunk a reason if too much is untranslated, and return the chunk that has a reason."""
+        share = math.fsum(entry.untranslated_share for entry in entries)
+        if share > self._most_untranslated and not rejecting(entries):
+            worst = max(entries, key=lambda entry: (entry.untranslated_share, -entry.index))
+            worst.reason = worst.fault
+        return rejecting(entries)
 
     def _read(self, place: int) -> Entry:
         journal, offset = divmod(place, 1 << _OFFSET_BITS)
@@ -105,22 +136,25 @@ class Ledger:
         place = (len(self._journals) - 1 << _OFFSET_BITS) + offset
         document = self._unfinished.setdefault(entry.position, _UnfinishedDocument())
         chunks = document.plans.setdefault(entry.plan, {})
-        if entry.reason:
-            self.rejected[entry.reason] += 1
-            self.rejected_tokens += entry.document_tokens
-            self.tokens -= document.tokens
-            self._finish(entry, [place])
-        elif entry.index not in chunks:
-            chunks[entry.index] = place
-            document.source_tokens += entry.source_tokens
-            document.tokens += entry.tokens
-            self.source_tokens += entry.source_tokens
-            self.tokens += entry.tokens
-            if len(chunks) == entry.count:
-                self.translated += 1
-                self._finish(entry, [chunks[index] for index in range(entry.count)])
+        if entry.index in chunks and not entry.reason:
+            return
+        chunks[entry.index] = place
+        document.source_tokens += entry.source_tokens
+        document.tokens += entry.tokens
+        document.failed += [entry] if entry.reason or entry.fault else []
+        self.source_tokens += entry.source_tokens
+        self.tokens += entry.tokens
+        if entry.reason or len(chunks) == entry.count:
+            self._finish(entry, [chunks[index] for index in sorted(chunks)])
 
     def _finish(self, entry: Entry, places: list[int]) -> None:
-        self.source_tokens += entry.document_tokens - self._unfinished.pop(entry.position).source_tokens
-        self._first[entry.position] = len(self._places)
+        document = self._unfinished.pop(entry.position)
+        self.source_tokens += entry.document_tokens - document.source_tokens
+        self._first[entry.position], self._counts[entry.position] = len(self._places), len(places)
         self._places.extend(places)
+        if rejection := self._judged([each for each in document.failed if each.plan == entry.plan]):
+            self.rejected[str(rejection.reason)] += 1
+            self.rejected_tokens += entry.document_tokens
+            self.tokens -= document.tokens
+        else:
+            self.translated += 1

@@ -8,9 +8,9 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from kletter_hpc.checks import Verdict
 from kletter_hpc.common.parallel import batched
 from kletter_hpc.config.translate import Budget
 from kletter_hpc.engines.base import EngineError
@@ -19,6 +19,7 @@ from kletter_hpc.stages.prepare.shards import Shard
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.crashes import KILLER, MOST_KILLERS, Crashes, Key
+from kletter_hpc.stages.translate.draft import Draft, Translation
 from kletter_hpc.stages.translate.ledger import Entry, Ledger
 from kletter_hpc.stages.translate.limits import FEW_ROWS
 from kletter_hpc.stages.translate.prompt import Context
@@ -33,10 +34,9 @@ from kletter_hpc.stages.translate.review import (
 )
 from kletter_hpc.stages.translate.slots import Slots
 from kletter_hpc.stages.translate.strands import Document, Strand, cut_document, longest_strand, strands
-from kletter_hpc.stages.translate.translator import Job, Translator
+from kletter_hpc.stages.translate.translator import Job, Translator, context_after
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.text import tokens
-from kletter_hpc.text.chunks import tail
 from kletter_hpc.text.signals import pair_signals
 
 _TICK_SECONDS = 0.25
@@ -44,6 +44,8 @@ _BATCH_STRANDS = 128
 _BATCH_TOKENS = 100_000
 # An engine that has gone bad earns the task another attempt only if it first did this share of the shard.
 _WORTH_A_RESTART = 0.1
+_HOPELESS = 3
+"""So many chunks in a row of which nothing passes end a document that is lost anyway."""
 
 
 class ShardLoop:
@@ -144,11 +146,11 @@ class ShardLoop:
                 continue
             if not self._ledger.is_done(row.position):
                 document = self._cut(row)
-                document.saved = self._ledger.saved_texts(row.position, document.plan)
+                document.saved = self._ledger.saved_contexts(row.position, document.plan)
                 yield from strands(document, limit)
             elif self._witnesses.lacks(min(row.tokens, self._budget(row).chunk_tokens - 1)):
                 first = self._ledger.entries(row.position)[0]
-                if first.end and not first.reason and not first.failures:
+                if first.tokens and not first.failures:
                     text = row.text[first.start : first.end]
                     self._witnesses.add(Job(text, first.source_tokens, self._budget(row), Context(), urgent=True))
 
@@ -170,17 +172,34 @@ class ShardLoop:
         return random.sample(usable, min(len(usable), SAMPLED_DOCUMENTS))
 
     async def _translate_strand(self, strand: Strand) -> None:
-        document, previous = strand.document, None
+        document, previous, failed_in_a_row = strand.document, None, 0
         for index in strand.indices:
             if self._ledger.is_done(document.row.position):
-                break  # Another of its strands was rejected.
-            previous = (
-                document.saved[index] if index in document.saved else await self._translate(document, index, previous)
-            )
+                break  # It has been given up.
+            if index in document.saved:
+                previous = document.saved[index]
+                continue
+            job = self._job(document, index, previous)
+            translation = await self._translate(document, index, job)
+            entry = self._entry(document, index, job, translation)
+            # A document that is lost is still translated for a later redo, unless nothing of it seems to pass.
+            failed_in_a_row = failed_in_a_row + 1 if translation.failed and entry.text == job.text else 0
+            document.untranslated_share += entry.untranslated_share
+            if (
+                failed_in_a_row >= _HOPELESS
+                and document.untranslated_share > self._config.checks.max_untranslated_share
+            ):
+                entry.reason = entry.fault
+            self._ledger.add(entry)
+            if entry.fault and not document.row.detail:  # That a redo fails where its parent did says nothing.
+                self._refuse_mostly_failing()
+            previous = entry.as_context
         self._slots.give_back()
 
-    async def _translate(self, document: Document, index: int, previous: str | None) -> str:
-        job, key = self._job(document, index, previous), (document.row.position, index)
+    async def _translate(self, document: Document, index: int, job: Job) -> Translation:
+        if index in document.given or not job.text:
+            return document.given.get(index, Translation(""))
+        key = (document.row.position, index)
 
         async def review(job: Job) -> float:
             self._in_flight.pop(key, None)
@@ -196,17 +215,14 @@ class ShardLoop:
                 await review(job)
                 self._engine_has_worked = bool(self._witnesses) or self._shard.rows <= FEW_DOCUMENTS
         self._in_flight[key] = time.monotonic(), document, job
-        verdict = await self._translator.translate(job, review) if job.text else Verdict("")
+        translation = await self._translator.translate(job, review)
         del self._in_flight[key]
         if key in self._crashes:
             self._crashes.end_turn(key)
-        self._record(document, index, job, verdict)
-        if job.text and not verdict.faults:
+        if not translation.failed:
             self._engine_has_worked = True
             self._review.note_pass(job)
-        elif job.text and not document.row.detail:  # That a redo fails where its parent did says nothing.
-            self._refuse_mostly_failing()
-        return verdict.text
+        return translation
 
     def _refuse_mostly_failing(self) -> None:
         """Stop an engine whose witnesses pass only because they are unlike the documents that fail."""
@@ -222,31 +238,33 @@ class ShardLoop:
         context = self._context(document, index, previous)
         return Job(document.row.text[start:end], size, document.budget, context, urgent=previous is not None)
 
-    def _record(self, document: Document, index: int, job: Job, verdict: Verdict) -> None:
-        row, chunk = document.row, document.chunks[index]
-        reason = verdict.faults[0] if verdict.faults else None
-        output_tokens = 0 if reason else self._counter.count(verdict.text)
-        if not reason:
+    def _entry(self, document: Document, index: int, job: Job, translation: Translation) -> Entry:
+        row, chunk, failed = document.row, document.chunks[index], translation.failed
+        is_generated = index not in document.given and not (failed and translation.text == job.text)
+        output_tokens = self._counter.count(translation.text) if is_generated else 0
+        if is_generated and not failed:
             self._translator.observe(chunk.tokens, output_tokens)
-        self._ledger.add(
-            Entry(
-                position=row.position,
-                document_tokens=row.tokens,
-                plan=document.plan,
-                index=index,
-                count=len(document.chunks),
-                start=chunk.start,
-                end=chunk.end,
-                source_tokens=chunk.tokens,
-                text=verdict.text,
-                tokens=output_tokens,
-                warnings=verdict.warnings,
-                failures=job.failures,
-                wasted_tokens=job.wasted,
-                signals=[] if reason else pair_signals(job.text, verdict.text),
-                reason=reason,
-                detail=job.detail,
-            )
+        return Entry(
+            position=row.position,
+            document_tokens=row.tokens,
+            plan=document.plan,
+            index=index,
+            count=len(document.chunks),
+            start=chunk.start,
+            end=chunk.end,
+            source_tokens=chunk.tokens,
+            text=translation.text,
+            tokens=output_tokens,
+            warnings=translation.warnings,
+            failures=job.failures,
+            wasted_tokens=job.wasted,
+            signals=pair_signals(job.text, translation.text),
+            detail=job.detail if failed else "",
+            untranslated=translation.untranslated,
+            untranslated_share=sum(end - start for start, end, _, _ in translation.untranslated) / len(row.text),
+            fault=failed.fault if failed else None,
+            failed_span=(chunk.start + failed.start, chunk.start + failed.end) if failed else None,
+            last_attempt=failed.output if failed else None,
         )
 
     def _note_crash(self, error: str) -> bool:
@@ -258,18 +276,15 @@ class ShardLoop:
         if self._crashes.deaths_alone[key]:
             job.failures.append(KILLER)
             job.detail = f"The engine failed twice with nothing else in flight: {error}"
-            self._record(document, key[1], job, Verdict("", [KILLER]))
+            entry = self._entry(document, key[1], job, Draft(job.text, KILLER).translation())
+            self._ledger.add(replace(entry, reason=KILLER))
         return key in self._crashes
 
     def _context(self, document: Document, index: int, previous: str | None) -> Context:
         if index == 0:
             return Context()
         limit, (start, end, _) = document.budget.context_tokens, document.chunks[index - 1]
-        source = document.row.text[start:end]
-        if previous is None:
-            return Context(source=tail(source, limit, self._counter))
-        translation = tail(previous, limit, self._counter)
-        return Context(translation, source[-2 * len(translation) :]) if translation else Context()
+        return context_after(document.row.text[start:end], previous, limit, self._counter)
 
     def _save(self, progress: dict[str, Any]) -> None:
         """Flush the journal, and only then report the progress, since that earns a failing task further attempts."""

@@ -35,10 +35,18 @@ class Probe:
         return self._last_outage >= moment
 
     async def _run(self) -> str | None:
+        passes, failures = 0, []
         for sentence in self._sentences:
-            verdict = await self.patiently(sentence)
-            if not verdict.faults:
+            if (verdict := await self.patiently(sentence)).faults:
+                failures.append((sentence, verdict))
+            passes += not verdict.faults
+            # A short sentence may pass in any language, so one pass does not outweigh two in the wrong one.
+            wrong_languages = sum("wrong_language" in each.faults for _, each in failures)
+            if passes > wrong_languages:
                 return None
+        if passes >= max(wrong_languages, 1):
+            return None
+        sentence, verdict = failures[0]
         return (
             f"the engine cannot translate a plain test sentence ({', '.join(verdict.faults)}), so no document is "
             f"to blame. For {sentence!r} it gave {verdict.text[:200]!r}. Check the model and the prompt, and run again"

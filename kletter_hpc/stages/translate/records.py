@@ -42,6 +42,17 @@ class Translated(Struct):
     chunks: Chunks
     warnings: list[str]
     model: str = ""
+    untranslated: list[tuple[int, int]] = []
+    """The spans of `text` that stand in the source language, because no try at them passed."""
+
+
+class Kept(Struct):
+    """A passage of a rejected document that passed: its span in the source, and its translation."""
+
+    start: int
+    end: int
+    text: str
+    warnings: list[str]
 
 
 class Rejected(Struct):
@@ -53,12 +64,14 @@ class Rejected(Struct):
     source: str
     last_attempt: str | None
     failed_span: tuple[int, int] | None
-    """The start and end in `source` of the chunk that failed, or None if the row could not be read."""
+    """The start and end in `source` of a passage that failed, or None if the row could not be read."""
     metadata: Raw
     cluster_id: Raw
     bucket: str | None
     source_token_count: int
     origin: Origin
+    kept: list[Kept] = []
+    """The passages that passed, which a redo does not translate again."""
 
 
 class Identified(Struct):

@@ -1,4 +1,4 @@
-"""Choosing what to change when a chunk is retried after a failed try."""
+"""Choosing what to change when a passage is asked for again."""
 
 from dataclasses import dataclass, replace
 
@@ -13,14 +13,17 @@ class RetrySettings:
     """Whether to sample at the retry temperature."""
     context: bool = True
     masked: bool = False
-    """Whether the model sees placeholders in place of inline code, URLs and maths."""
-    pieces: int = 1
-    """The approximate number of smaller pieces in which the chunk is translated."""
+    """Whether the model sees placeholders in place of protected text, such as inline code, URLs and maths."""
+    split: bool = False
+    """Whether the passage is first cut into about three."""
 
 
-def next_retry(retry: RetrySettings, fault: str, repeated: bool) -> RetrySettings:
-    """Return the settings with the mildest change that suits the fault, or a stronger one if it is `repeated`."""
-    smaller = replace(retry, pieces=retry.pieces * 3)
+def next_retry(retry: RetrySettings, fault: str, *, repeated: bool, narrowed: bool) -> RetrySettings:
+    """Return the settings with the mildest change that suits the fault, or a stronger one if it is `repeated`.
+
+    A passage is `narrowed` if it is a small part of what was asked for before, which is change enough for most faults.
+    """
+    smaller = replace(retry, split=True)
     match fault:
         case "request_failed" | "aborted" if not repeated:
             return retry  # The text is probably not the cause, so its translation should not change.
@@ -34,6 +37,8 @@ def next_retry(retry: RetrySettings, fault: str, repeated: bool) -> RetrySetting
             return replace(retry, context=False)
         case "loop" if not repeated:
             return replace(retry, warm=True, cap_factor=1)
+        case _ if narrowed:
+            return retry
         case "cut_off" | "omission" | "lost_protected" | "lost_url" | "lost_markup":
             return replace(smaller, warm=True)
         case _:

@@ -14,9 +14,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from itertools import cycle, islice
 
-from kletter_hpc.checks import Verdict
 from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.engines.base import EngineError
+from kletter_hpc.stages.translate.draft import Passage, Translation
 from kletter_hpc.stages.translate.slots import Slots
 from kletter_hpc.stages.translate.translator import Job, Translator
 
@@ -71,7 +71,10 @@ class Witnesses:
         jobs = [job for jobs in list(self._by_size.values()) for job in list(jobs)]
         nearest = sorted(jobs, key=lambda job: abs(job.tokens - usual))
         early = random.sample(self._earliest, min(len(self._earliest), 3 * WITNESSES // 4))
-        return [replace(job, urgent=True, failures=[]) for job in islice(cycle([*early, *nearest]), WITNESSES)]
+        return [
+            replace(job, urgent=True, failures=[], stock_replies={})
+            for job in islice(cycle([*early, *nearest]), WITNESSES)
+        ]
 
 
 class Review:
@@ -155,16 +158,18 @@ class Review:
                 f"in a sample of the whole shard, {len(failed)} of {len(jobs)} documents failed, {_mostly(failed)}"
             )
 
-    async def _failures(self, ask: Callable[[Job], Awaitable[Verdict]], jobs: list[Job]) -> list[tuple[Job, Verdict]]:
-        async def in_a_slot(job: Job) -> Verdict:
+    async def _failures(
+        self, ask: Callable[[Job], Awaitable[Translation]], jobs: list[Job]
+    ) -> list[tuple[Job, Passage]]:
+        async def in_a_slot(job: Job) -> Translation:
             await self._slots.take()
-            verdict = await ask(job)
+            translation = await ask(job)
             self._slots.give_back()
-            return verdict
+            return translation
 
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(in_a_slot(job)) for job in jobs]
-        return [(job, task.result()) for job, task in zip(jobs, tasks, strict=True) if task.result().faults]
+        return [(job, passage) for job, task in zip(jobs, tasks, strict=True) if (passage := task.result().failed)]
 
 
 def is_most(rows: float, tokens: float, limit: float) -> bool:
@@ -172,7 +177,7 @@ def is_most(rows: float, tokens: float, limit: float) -> bool:
     return rows > limit or (tokens > limit and rows > _MANY_ROWS)
 
 
-def _mostly(failed: list[tuple[Job, Verdict]]) -> str:
-    fault = Counter(verdict.faults[0] for _, verdict in failed).most_common(1)[0][0]
-    example = next(verdict.text or job.detail for job, verdict in failed if verdict.faults[0] == fault)
+def _mostly(failed: list[tuple[Job, Passage]]) -> str:
+    fault = Counter(passage.fault for _, passage in failed).most_common(1)[0][0]
+    example = next(passage.output or job.detail for job, passage in failed if passage.fault == fault)
     return f"mostly as {fault} ({example[:200]!r})"

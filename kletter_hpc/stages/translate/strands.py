@@ -8,12 +8,13 @@ in parallel so that it does not hold up its shard.
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from kletter_hpc.config.translate import Budget, TranslateConfig
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.shards import Shard
+from kletter_hpc.stages.translate.draft import Translation
 from kletter_hpc.text import protect, split
 from kletter_hpc.text.chunks import Chunk, pack
 from kletter_hpc.text.tokens import Counter
@@ -32,8 +33,12 @@ class Document:
     chunks: list[Chunk]
     plan: int
     """A checksum of where the row was cut."""
-    saved: dict[int, str]
-    """The translations that earlier attempts saved, by chunk number."""
+    given: dict[int, Translation]
+    """The translations that a redo has from the run that rejected the document, by chunk number."""
+    saved: dict[int, str | None] = field(default_factory=dict)
+    """The chunks that earlier attempts saved, by number, each with the context for the next."""
+    untranslated_share: float = 0
+    """The share of its characters on which every try of this attempt has failed."""
 
 
 @dataclass(slots=True)
@@ -57,15 +62,19 @@ def cut_document(row: Row, budget: Budget, counter: Counter, protected: bool) ->
     """Cut a row into chunks. Text outside them is copied as it is, and a row without prose has one empty chunk."""
     text, whole = row.text, split.trim(row.text, 0, len(row.text))
     assert whole, "prepare rejects blank texts"
-    spans = protect.prose_spans(text) if protected else [whole]
+    kept = {(start, end): Translation(translation, warnings) for start, end, translation, warnings in row.kept or ()}
+    spans = protect.between(text, sorted([*kept, *(protect.code_blocks(text) if protected else ())]))
     if spans == [whole] and row.tokens <= budget.chunk_tokens:
         chunks = [Chunk(*whole, row.tokens)]
     else:
         chunks = [chunk for span in spans for chunk in pack(text, span, budget.chunk_tokens, counter)]
     if protected:
-        chunks = [chunk for chunk in chunks if protect.has_prose(text[chunk.start : chunk.end])] or [Chunk(0, 0, 0)]
+        chunks = [chunk for chunk in chunks if protect.has_prose(text[chunk.start : chunk.end])]
+    chunks = sorted([*chunks, *(Chunk(*span, counter.count(text[slice(*span)])) for span in kept)]) or [Chunk(0, 0, 0)]
     plan = zlib.crc32(repr([chunk[:2] for chunk in chunks]).encode())
-    return Document(row, budget, chunks, plan, {})
+    return Document(
+        row, budget, chunks, plan, {i: kept[chunk[:2]] for i, chunk in enumerate(chunks) if chunk[:2] in kept}
+    )
 
 
 def strands(document: Document, limit: float) -> Iterator[Strand]:

@@ -1,27 +1,29 @@
-"""Translating one chunk: ask, check, and retry with settings that suit the fault."""
+"""Translating one chunk: ask, check, keep what passed, and ask again for the rest with settings that suit its fault."""
 
 import asyncio
 import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 
-from kletter_hpc.checks import Checker, Verdict
+from kletter_hpc.checks import Checker, Verdict, failure
 from kletter_hpc.checks.loops import is_looping
 from kletter_hpc.config.translate import Budget
 from kletter_hpc.engines.base import Engine, Request, RequestError
 from kletter_hpc.stages.run import RunSettings
+from kletter_hpc.stages.translate.draft import Draft, Passage, Translation
 from kletter_hpc.stages.translate.probe import Probe
 from kletter_hpc.stages.translate.prompt import Context, Prompt
-from kletter_hpc.stages.translate.retries import RetrySettings, next_retry
+from kletter_hpc.stages.translate.retries import RetrySettings
 from kletter_hpc.text import protect
 from kletter_hpc.text.chunks import pack, tail
 from kletter_hpc.text.tokens import Counter
 
 _CAP_MARGIN = 1.4
-_SMALLEST_PIECE = 48
+_PIECES, _SMALLEST_PIECE = 3, 48
 _FREE_OUTAGES = 3
 _NEGLIGIBLE_CHANCE = 1e-4
 _PROTECTION = ("lost_protected", "lost_url", "lost_markup")
@@ -38,25 +40,27 @@ class Job:
     context: Context
     urgent: bool
     failures: list[str] = field(default_factory=list)
-    generated: int = 0
+    """The fault of each passage that had to be asked for again, or that failed for good."""
     wasted: int = 0
-    """The tokens that the failed tries generated."""
+    """The generated tokens that were not kept."""
     outages: int = 0
     detail: str = ""
+    stock_replies: dict[str, str] = field(default_factory=dict)
+    """The outputs that were wrong as a whole, with their faults."""
 
 
 class Translator:
-    """A translator of single chunks, which checks each reply and retries until it passes or the tries run out."""
+    """A translator of single chunks, which checks each reply and repairs it until it passes or the tries run out."""
 
     def __init__(self, settings: RunSettings, engine: Engine, counter: Counter) -> None:
         self.engine, self._counter = engine, counter
         self._config = config = settings.config
         source, target = settings.languages
-        identifier = settings.language_model
+        identifier = settings.language_model.path if settings.language_model else None
         self._prompt = Prompt(settings.prompt, source.name, target.name)
         tolerated = [*config.checks.tolerate, *(() if config.translate.protect else _PROTECTION)]
         self._checker = Checker(
-            source, target, identifier.path if identifier else None, self._prompt.instruction, tolerated
+            source, target, identifier, self._prompt.instruction, tolerated, counter.control_strings
         )
         self._probes = config.translate.probes or source.probes
         self.probe = Probe(self._translate_probe, self._probes, config.engine.retry_seconds)
@@ -64,105 +68,126 @@ class Translator:
         self._source_tokens = self._output_tokens = 0
 
     async def warm_up(self) -> None:
-        """Translate a test sentence, to learn the ratio of output to source tokens before any output limit is set."""
+        """Translate a test sentence, to stop a wrong language at once and to learn how many tokens an output needs."""
         sentence = self._probes[0]
         if not (verdict := await self.probe.patiently(sentence)).faults:
             self.observe(self._counter.count(sentence), self._counter.count(verdict.text))
+        elif "wrong_language" in verdict.faults:
+            await self.probe.confirm()
 
     def observe(self, source_tokens: int, output_tokens: int) -> None:
         """Add an accepted translation to the ratio of output to source tokens, from which output limits follow."""
         self._source_tokens += source_tokens
         self._output_tokens += output_tokens
 
-    async def translate(self, job: Job, review: Callable[[Job], Awaitable[float]] | None = None) -> Verdict:
-        """Return a verdict whose faults, if it has any, are final.
+    async def translate(self, job: Job, review: Callable[[Job], Awaitable[float]] | None = None) -> Translation:
+        """Return the chunk's translation, in which passages that failed on every try stand in the source language.
 
         The engine is examined before and after the last try, by `review` or else by the test sentence. A review
         returns how often the engine fails on good chunks, and the tries go on until that cannot explain the failures.
         """
-        retry, attempts = RetrySettings(), self._config.translate.max_attempts
-        while True:
-            verdict = await self._try_through_outages(job, retry)
-            if not verdict.faults:
-                return verdict
-            fault = verdict.faults[0]
-            retry = next_retry(retry, fault, repeated=fault in job.failures)
-            job.failures.append(fault)
-            job.wasted = job.generated
-            if (extra_tries := len(job.failures) - attempts + 1) >= 0:
-                if not review:
-                    await self.probe.confirm()
-                flakiness = await review(job) if review else 0
-                if extra_tries and flakiness**extra_tries < _NEGLIGIBLE_CHANCE:
-                    return verdict
-                if extra_tries:  # Smaller pieces would give a flaky engine more chances to fail.
-                    retry = RetrySettings()
+        draft, attempts, last_tries = Draft(job.text), self._config.translate.max_attempts, 0
+        for tries in count(1):
+            passed_before = draft.passed_characters
+            await self._try_failing_passages(job, draft, is_last_try=tries >= attempts)
+            if not draft.failing:
+                break
+            # While tries still win passages, the engine works, and what fails is being narrowed down.
+            is_gaining = attempts > 1 and tries < 2 * attempts and draft.passed_characters > passed_before
+            if tries < attempts - 1 or is_gaining or not any(passage.sure for passage in draft.failing):
+                continue
+            if not review:
+                await self.probe.confirm()
+            flakiness, last_tries = await review(job) if review else 0, last_tries + (tries >= attempts)
+            if last_tries and flakiness**last_tries < _NEGLIGIBLE_CHANCE:
+                break
+            if last_tries:  # Smaller pieces would give a flaky engine more chances to fail.
+                draft.begin_again()
+        return draft.translation()
 
-    async def try_once(self, job: Job) -> Verdict:
-        return await self._try_through_outages(job, RetrySettings())
+    async def try_once(self, job: Job) -> Translation:
+        await self._try_failing_passages(job, draft := Draft(job.text), is_last_try=True)
+        return draft.translation()
 
-    async def _try_through_outages(self, job: Job, retry: RetrySettings) -> Verdict:
-        """Try once, not counting outages.
+    async def _try_failing_passages(self, job: Job, draft: Draft, is_last_try: bool) -> None:
+        was_cut = len(draft.passages) > 1
+        for passage in [piece for failing in draft.failing for piece in self._pieces(draft, failing)]:
+            verdict, tokens = await self._ask_through_outages(job, draft, passage)
+            failing = draft.take(passage, verdict, is_last_try)
+            job.failures += [part.fault for part in failing if part.fault]
+            if failing:
+                job.wasted += round(tokens * sum(len(part.output) for part in failing) / (len(verdict.text) or 1))
+            if is_last_try and was_cut and not draft.passed_characters:
+                return  # Nothing of this chunk has ever passed, so its other pieces are not worth their tokens.
+        if len(draft.passages) > 1 and not draft.failing:
+            # Short passages are judged leniently, so the whole is judged again.
+            failing = draft.reopen(self._checker.check(job.text, draft.translation().text))
+            job.failures += [part.fault for part in failing if part.fault]
+            job.wasted += sum(self._counter.count_each([part.output for part in failing]))
+
+    def _pieces(self, draft: Draft, passage: Passage) -> list[Passage]:
+        if not passage.retry.split:
+            return [passage]
+        tokens = self._counter.count(draft.source[passage.start : passage.end])
+        limit = max(_SMALLEST_PIECE, math.ceil(1.2 * tokens / _PIECES))
+        pieces = pack(draft.source, (passage.start, passage.end), limit, self._counter)
+        return draft.cut(passage, [(piece.start, piece.end) for piece in pieces])
+
+    async def _ask_through_outages(self, job: Job, draft: Draft, passage: Passage) -> tuple[Verdict, int]:
+        """Ask for a passage once, not counting outages.
 
         Chunks that were in flight during repeated outages are retried one at a time, to find the one that causes them.
         """
+        text, context = draft.source[passage.start : passage.end], self._context(job, draft, passage)
         while True:
-            suspect, job.detail = job.outages >= _FREE_OUTAGES, ""
+            suspect = job.outages >= _FREE_OUTAGES
             async with self._one_suspect_at_a_time if suspect else contextlib.nullcontext():
                 began = time.monotonic()
                 try:
-                    return await self._try(job, retry)
+                    return await self._ask(job, text, context, passage.retry)
                 except RequestError as error:
                     await self.probe.confirm()
                     if suspect or not self.probe.outage_since(began):
                         job.detail = str(error)
-                        return Verdict("", ["request_refused" if error.refused else "request_failed"])
+                        return failure(text, "", "request_refused" if error.refused else "request_failed"), 0
                     job.outages += 1
 
-    async def _try(self, job: Job, retry: RetrySettings) -> Verdict:
-        text, originals = protect.mask(job.text) if retry.masked else (job.text, {})
-        context = job.context if retry.context else Context()
-        if retry.pieces > 1:
-            verdict = await self._in_pieces(job, text, context, retry)
-        else:
-            verdict = await self._ask(job, text, job.tokens, context, retry)
-        if verdict.faults or (retry.pieces == 1 and not originals):
-            return replace(verdict, text=protect.unmask(verdict.text, originals))
-        # Short pieces are judged leniently, so the whole is judged again.
-        return self._checker.check(job.text, protect.unmask(verdict.text, originals))
+    def _context(self, job: Job, draft: Draft, passage: Passage) -> Context:
+        if not passage.retry.context:
+            return Context()
+        if not (before := draft.before(passage)):
+            return job.context
+        limit, source = job.budget.context_tokens, draft.source[before.start : before.end]
+        return context_after(source, None if before.fault else before.output, limit, self._counter)
 
-    async def _in_pieces(self, job: Job, text: str, context: Context, retry: RetrySettings) -> Verdict:
-        limit = max(_SMALLEST_PIECE, math.ceil(1.2 * job.tokens / retry.pieces))
-        joined, position = "", 0
-        for start, end, tokens in pack(text, (0, len(text)), limit, self._counter):
-            if not protect.has_prose(text[start:end]):
-                continue
-            verdict = await self._ask(job, text[start:end], tokens, context, retry)
-            if verdict.faults:
-                return verdict
-            joined += text[position:start] + verdict.text
-            position = end
-            if retry.context:
-                context = Context(tail(verdict.text, job.budget.context_tokens, self._counter), text[start:end])
-        return Verdict(joined + text[position:])
-
-    async def _ask(self, job: Job, text: str, tokens: int, context: Context, retry: RetrySettings) -> Verdict:
-        sampling = self._config.sampling
+    async def _ask(self, job: Job, text: str, context: Context, retry: RetrySettings) -> tuple[Verdict, int]:
+        """Return the verdict on the engine's output for a text, and the tokens that it generated."""
+        sampling, tokens = self._config.sampling, job.tokens if text == job.text else self._counter.count(text)
+        shown, originals = protect.mask(text) if retry.masked else (text, {})
         request = Request(
-            text,
-            self._prompt.render(text, context),
+            shown,
+            self._prompt.render(shown, context),
             max_tokens=self._cap(tokens, job.budget, retry),
             temperature=sampling.retry_temperature if retry.warm else sampling.temperature,
             urgent=job.urgent or bool(job.failures),
             retry=bool(job.failures),
-            is_looping=None if "loop" in self._config.checks.tolerate else partial(is_looping, text),
+            is_looping=None if "loop" in self._config.checks.tolerate else partial(is_looping, shown),
         )
         reply = await self.engine.generate(request)
-        job.generated += reply.tokens
-        output = self._checker.unwrap(text, reply.text.strip())
-        verdict = self._checker.check(text, output, reply.finish, *context)
-        if output != reply.text.strip():
+        bare = self._checker.unwrap(shown, reply.text.strip())
+        output = protect.unmask(bare, originals) if originals else bare
+        verdict = self._checker.check(text, output, reply.finish, *context, learn=not job.failures)
+        if bare != reply.text.strip():
             verdict.warnings.append("unwrapped")
+        return self._unless_stock_reply(job, text, verdict), reply.tokens
+
+    def _unless_stock_reply(self, job: Job, text: str, verdict: Verdict) -> Verdict:
+        """Fail an output that was wrong for other text. A refusal in any language may be as long as a short passage."""
+        if verdict.text in job.stock_replies and not any(flaw.sure for flaw in verdict.flaws):
+            return failure(text, verdict.text, job.stock_replies[verdict.text])
+        for flaw in verdict.flaws:
+            if flaw.output == (0, len(verdict.text)) and flaw.sure and len(verdict.text) < len(text) / 4:
+                job.stock_replies[verdict.text] = flaw.sure[0]
         return verdict
 
     def _cap(self, tokens: int, budget: Budget, retry: RetrySettings) -> int:
@@ -174,4 +199,12 @@ class Translator:
 
     async def _translate_probe(self, sentence: str) -> Verdict:
         job = Job(sentence, self._counter.count(sentence), _PROBE_BUDGET, Context(), urgent=True)
-        return await self._ask(job, sentence, job.tokens, job.context, RetrySettings())
+        return (await self._ask(job, sentence, job.context, RetrySettings()))[0]
+
+
+def context_after(source: str, translation: str | None, limit: int, counter: Counter) -> Context:
+    """Return the context for what follows a text: the end of its translation or, if it has none, of its source."""
+    if translation is None:
+        return Context(source=tail(source, limit, counter))
+    end = tail(translation, limit, counter)
+    return Context(end, source[-2 * len(end) :]) if end else Context()

@@ -57,7 +57,7 @@ def translate_worker(
         attempt.write_beat()
         shard = read_index(run).shards[attempt.task]
         reader = ShardReader(run, shard)
-        with closing(Ledger(attempt, shard.rows)) as ledger:
+        with closing(Ledger(attempt, shard.rows, run.config.checks.max_untranslated_share)) as ledger:
             loop = ShardLoop(run, attempt, shard, reader.longest_first(), reader.sample, ledger, counter)
             if not loop.finished:
                 runner.run(translate(attempt, loop))

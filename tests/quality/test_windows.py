@@ -1,13 +1,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kletter_hpc.text.align import Aligner, weighted_score
+from kletter_hpc.teachers.windows import WindowCutter, weighted_score
 from tests.doubles.text import english
 from tests.support import read_zst, shared
 
 
 def aligner(tokenizer, limit=300):
-    return Aligner(tokenizer, lambda source, target: source + target <= limit, 1.17)
+    return WindowCutter(tokenizer, lambda source, target: source + target <= limit, 1.17)
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.sampled_from([".", "", "\n"]))

@@ -1,0 +1,150 @@
+"""Finding running text that was left in the source language. Code, logs, names and references rightly stay."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from kletter_hpc.checks.comparison import Comparison, Finding, Level
+from kletter_hpc.checks.side import Side, shingles, words
+from kletter_hpc.text import protect
+from kletter_hpc.text.languages import Language
+from kletter_hpc.text.scripts import letters
+from kletter_hpc.text.wrapping import unwrapped
+
+_WHOLE_PAGE = 0.85
+_SENTENCE_WORDS, _INSIDE_A_LINE_WORDS = 7, 10
+_LONG_LINE_LETTERS, _PARAGRAPH_LETTERS = 110, 200
+_YEAR = re.compile(r"\b(?:1[89]|20)\d\d\b")
+_CITATION = re.compile(
+    r"\b[A-Z]\.[,) ]|[a-z] [A-Z]{1,2}[,.] |\bpp?\. ?\d|\b(?:doi|ISBN|Retrieved|et al|[Vv]ol|Press|Journal)\b"
+    r"|\d ?\(\d+\)|\d: ?\d+[-–]\d"
+)
+# These begin a line of a log, a comment in code, a shell command or a Markdown link definition.
+_TECHNICAL_LINE = re.compile(
+    r"\s*(?://|/\*|--|\$ |>>>|[\u2500-\u257f]|= |\d* *\||\[[^\]]{1,80}\]:|\w*(?:Error|Exception|Warning)\b"
+    r"|[A-Z]{4,8} ?: |(?:error|warning|note|help|thread|usage|info)\b)"
+)
+_SYMBOL = re.compile(r"[_=<>{}\[\]|\\/~^+*#@]|\B-{1,2}[a-z]|[a-z]\.[a-z]")
+_SENTENCE = re.compile(r"[\W\d]*[^\W\d_a-z].*[.!?…:。！？।؟][\W\d]*")
+_QUOTATION = re.compile(r"[\"“„«][^\"“”„«»\n]{1,300}[\"”“»]")
+
+
+class _Kept(NamedTuple):
+    """A stretch of the source that the output has too."""
+
+    text: str
+    letters: float
+    is_line: bool
+    is_technical: bool
+
+
+def copy_findings(comparison: Comparison, language: Language) -> Iterator[Finding]:
+    """Yield a sure fault for a page that was handed back, and a doubt for each passage of running text that was.
+
+    `language` is the source's. Its common words sharpen the test, where it has a list of them.
+    """
+    source, output = comparison.source, comparison.output
+    is_shared = bytes(map(source.vocabulary.__contains__, output.words))
+    if is_shared.count(1) >= _WHOLE_PAGE * max(len(is_shared), 4) and (level := _page_level(source, output, language)):
+        yield comparison.everywhere("copied_source", level)
+    elif b"\1" * _SENTENCE_WORDS in is_shared:
+        kept = [_kept(*sides) for sides in comparison.passages]
+        for _, group in groupby(
+            range(len(kept)), lambda place: bool(kept[place]) or not comparison.passages[place][0].words
+        ):
+            places = _untranslated({place: kept[place] for place in group}, language)
+            yield from (Finding("copied_source", Level.DOUBT, place, place + 1) for place in places)
+
+
+def _page_level(source: Side, output: Side, language: Language) -> Level | None:
+    """Return how bad it is that the output has nearly nothing but the source's words."""
+    kept = _kept(source, output)
+    prose = [each for each in kept if not each.is_technical]
+    running = [each for each in prose if _is_running_text(each.text, language) or _reads_like_a_sentence(each.text)]
+    if _letters(kept) < _WHOLE_PAGE * source.length:
+        return None
+    if _letters(running) >= 0.5 * source.length:
+        return Level.SURE
+    # Headings and menus cannot be told from a list of names, which may stay.
+    is_unchanged = source.words == output.words and len(source.words) >= 12
+    return Level.DOUBT if is_unchanged and _letters(prose) >= 0.7 * source.length else None
+
+
+def _untranslated(block: dict[int, list[_Kept]], language: Language) -> list[int]:
+    """Return those of some neighbouring pairs, all with kept text, that should have been translated."""
+    kept = [each for own in block.values() for each in own]
+    prose = [each for each in kept if not each.is_technical]
+    distinct = {word for each in kept for word in words(each.text)}
+    # Among code or log lines, or lines that keep repeating their words, a sentence is a comment or a message.
+    if _letters(prose) < 0.7 * _letters(kept) or _letters(kept) > 16 * len(distinct):
+        prose = [each for each in prose if each.letters >= _LONG_LINE_LETTERS]
+    running = [each for each in prose if _is_running_text(each.text, language)]
+    if _letters(prose) >= _PARAGRAPH_LETTERS and _letters(running) >= 0.4 * _PARAGRAPH_LETTERS:
+        wanted = set(prose)
+    else:
+        wanted = set(filter(_is_sentence, running))
+    return [place for place, own in block.items() if not wanted.isdisjoint(own)]
+
+
+def _letters(kept: list[_Kept]) -> float:
+    return sum(each.letters for each in kept)
+
+
+def _kept(source: Side, output: Side) -> list[_Kept]:
+    if source.vocabulary.isdisjoint(output.vocabulary):
+        return []
+    phrases, kept = shingles(output.words, 3), []
+    for line in unwrapped(source.prose).splitlines():
+        own = shingles(line_words := words(line), 3)
+        found = len(own & phrases)
+        if line_words and found >= 0.9 * len(own) and (own or output.vocabulary.issuperset(line_words)):
+            kept.append(_Kept(line.strip(), letters(line), True, _is_technical(line)))
+        elif found >= _SENTENCE_WORDS - 2:
+            stretches = _kept_stretches(_QUOTATION.sub(" … ", line), phrases, output)
+            kept += [_Kept(text, letters(text), False, _is_technical(text)) for text in stretches]
+    return kept
+
+
+def _kept_stretches(line: str, phrases: set[tuple[str, ...]], output: Side) -> Iterator[str]:
+    def is_kept(token: str) -> bool:
+        return token != "…" and output.vocabulary.issuperset(words(token))
+
+    for kept, tokens in groupby(line.split(), is_kept):
+        own = shingles(words(text := " ".join(tokens)), 3)
+        if kept and len(own & phrases) >= max(3, 0.7 * len(own)):
+            yield text
+
+
+def _is_technical(line: str) -> bool:
+    is_indented = line.startswith(("    ", "\t"))
+    if protect.looks_like_code(line) or (len(line) < 160 and (is_indented or _TECHNICAL_LINE.match(line))):
+        return True
+    is_citation = len(line) < 400 and _YEAR.search(line) and _CITATION.search(line)
+    return bool(is_citation) or len(_SYMBOL.findall(line.lstrip("#*> "))) > 0.15 * len(line.split()) + 2
+
+
+def _is_running_text(text: str, language: Language) -> bool:
+    """Return whether the text is mostly lower-case words, among them the source language's common ones."""
+    tokens = text.split()
+    if sum(token[:1].isupper() for token in tokens[1:]) > 0.5 * len(tokens) and not text.isupper():
+        return False
+    own = words(text)
+    if not language.common_words:
+        return _reads_like_a_sentence(text)
+    return len(own) >= 4 and sum(map(language.common_words.__contains__, own)) >= 0.2 * len(own)
+
+
+def _reads_like_a_sentence(text: str) -> bool:
+    """Return whether the text is a sentence or more in any language, going by its case, punctuation and length."""
+    tokens = text.split()
+    if sum(token[:1].isupper() or token[:1].isdigit() for token in tokens[1:]) > 0.6 * len(tokens):
+        return False
+    return len(words(text)) >= 5 and (letters(text) >= 120 or bool(_SENTENCE.fullmatch(text)))
+
+
+def _is_sentence(kept: _Kept) -> bool:
+    count = len(words(kept.text))
+    if count < (_SENTENCE_WORDS if kept.is_line else _INSIDE_A_LINE_WORDS) or kept.letters < 30:
+        return False
+    return not kept.is_line or count >= 20 or bool(_SENTENCE.fullmatch(kept.text))
