@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from kletter_hpc.checks.comparison import Comparison, Finding, Level
-from kletter_hpc.checks.copies import copy_findings
+from kletter_hpc.checks.copies import CopyCheck
 from kletter_hpc.checks.flaws import Flaw, flaws_of
 from kletter_hpc.checks.language import LanguageCheck
 from kletter_hpc.checks.leaks import Leaks, repeats_context
@@ -67,6 +67,7 @@ class Checker:
         """Set up the checks. `instruction` is the prompt without a document. Faults in `tolerate` become warnings."""
         self._wording = Wording(source, target, language("en"))
         self._leaks = Leaks(instruction, control_tokens)
+        self._copies = CopyCheck(source, target)
         self._language = LanguageCheck(source, target, language_model)
         self._tolerate = set(tolerate)
         self._source, self._target = source, target
@@ -106,8 +107,8 @@ class Checker:
         if finish != "stop":
             return Verdict(output, [_unfinished_rest(comparison, findings, finish)])
         if learn and not findings:
-            self._source_letters += comparison.source.length
-            self._output_letters += comparison.output.length
+            self._source_letters += comparison.source_letters
+            self._output_letters += comparison.output_letters
         warnings = dict.fromkeys(finding.name for finding in findings if finding.level is Level.WARNING)
         return Verdict(output, flaws_of(comparison, findings), list(warnings))
 
@@ -128,9 +129,9 @@ class Checker:
         if translated_before and repeats_context(source, output, translated_before, source_before):
             yield Finding("context_repeated", Level.SURE, 0, 1)
         if self._source.code != self._target.code:
-            copies = list(copy_findings(comparison, self._source))
+            copies = list(self._copies.findings(comparison))
             # A page that is in the target language already is right as it is.
-            yield from copies if copies and not self._language.is_target(source.prose) else ()
+            yield from copies if copies and not self._language.is_target(source) else ()
         yield from self._language.findings(comparison)
         yield from comparison.locate("garbled", Level.SURE, _is_garbled)
         yield from length_findings(comparison)

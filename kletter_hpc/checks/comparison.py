@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kletter_hpc.checks.side import Side
-from kletter_hpc.text.align import align
+from kletter_hpc.text.align import Measured, align
 
 
 class Level(Enum):
@@ -37,7 +37,9 @@ class Comparison:
     def __init__(self, source: str, output: str, ratio: float) -> None:
         """Align the texts. `ratio` is the usual number of translated letters for each letter of the source."""
         self.source, self.output, self.ratio = Side(source), Side(output), ratio
-        self.pairs = align(self.source.body, self.output.body, ratio)
+        sides = Measured(self.source.body), Measured(self.output.body)
+        self.source_letters, self.output_letters = sides[0].length, sides[1].length
+        self.pairs = align(*sides, ratio)
 
     @cached_property
     def passages(self) -> list[tuple[Side, Side]]:

@@ -15,6 +15,7 @@ from kletter_hpc.text.wrapping import unwrapped
 _WHOLE_PAGE = 0.85
 _SENTENCE_WORDS, _INSIDE_A_LINE_WORDS = 7, 10
 _LONG_LINE_LETTERS, _PARAGRAPH_LETTERS = 110, 200
+_SHARED_RUN = re.compile(b"\1{%d,}" % _SENTENCE_WORDS)
 _YEAR = re.compile(r"\b(?:1[89]|20)\d\d\b")
 _CITATION = re.compile(
     r"\b[A-Z]\.[,) ]|[a-z] [A-Z]{1,2}[,.] |\bpp?\. ?\d|\b(?:doi|ISBN|Retrieved|et al|[Vv]ol|Press|Journal)\b"
@@ -39,22 +40,51 @@ class _Kept(NamedTuple):
     is_technical: bool
 
 
-def copy_findings(comparison: Comparison, language: Language) -> Iterator[Finding]:
-    """Yield a sure fault for a page that was handed back, and a doubt for each passage of running text that was.
+class CopyCheck:
+    """Finds pages and passages that were handed back. The languages' common words sharpen it, if they have lists."""
 
-    `language` is the source's. Its common words sharpen the test, where it has a list of them.
-    """
-    source, output = comparison.source, comparison.output
-    is_shared = bytes(map(source.vocabulary.__contains__, output.words))
-    if is_shared.count(1) >= _WHOLE_PAGE * max(len(is_shared), 4) and (level := _page_level(source, output, language)):
-        yield comparison.everywhere("copied_source", level)
-    elif b"\1" * _SENTENCE_WORDS in is_shared:
-        kept = [_kept(*sides) for sides in comparison.passages]
-        for _, group in groupby(
-            range(len(kept)), lambda place: bool(kept[place]) or not comparison.passages[place][0].words
+    def __init__(self, source: Language, target: Language) -> None:
+        self._language = source
+        self._telling_words = source.common_words - target.common_words - target.ambiguous_words
+
+    def findings(self, comparison: Comparison) -> Iterator[Finding]:
+        """Yield a sure fault for a page that was handed back, and a doubt for each passage of running text that was."""
+        source, output = comparison.source, comparison.output
+        if (
+            self._telling_words
+            and len(self._telling_words & output.vocabulary) < 2
+            and not _shares_text(source, output)
         ):
-            places = _untranslated({place: kept[place] for place in group}, language)
+            return
+        is_shared = bytes(map(source.vocabulary.__contains__, output.words))
+        is_page = is_shared.count(1) >= _WHOLE_PAGE * max(len(is_shared), 4)
+        if is_page and (level := _page_level(source, output, self._language)):
+            yield comparison.everywhere("copied_source", level)
+            return
+        runs = [output.words[slice(*match.span())] for match in _SHARED_RUN.finditer(is_shared)]
+        if not (runs := [run for run in runs if not self._telling_words or not self._telling_words.isdisjoint(run)]):
+            return
+        passages = comparison.passages
+        kept = [_kept(*sides) if _may_be_kept(*sides, runs) else [] for sides in passages]
+        for _, block in groupby(
+            range(len(kept)), lambda place: bool(kept[place]) or not comparison.pairs[place].length
+        ):
+            places = _untranslated({place: kept[place] for place in block}, self._language)
             yield from (Finding("copied_source", Level.DOUBT, place, place + 1) for place in places)
+
+
+def _shares_text(source: Side, output: Side) -> bool:
+    """Return whether some samples of the source are in the output, as they are for a page in a third language."""
+    starts = (len(source.text) * fifth // 5 for fifth in range(5))
+    return sum(source.text[start : start + 20] in output.text for start in starts) >= 3
+
+
+def _may_be_kept(source: Side, output: Side, runs: list[list[str]]) -> bool:
+    """Return whether a passage is worth a closer look, given the output's runs of source words."""
+    if len(runs) > 4 or source.text == output.text:
+        return True
+    text = output.text.lower()
+    return any(sum(word in text for word in set(run[:200]) if len(word) > 2) >= 3 for run in runs)
 
 
 def _page_level(source: Side, output: Side, language: Language) -> Level | None:
@@ -73,7 +103,8 @@ def _page_level(source: Side, output: Side, language: Language) -> Level | None:
 
 def _untranslated(block: dict[int, list[_Kept]], language: Language) -> list[int]:
     """Return those of some neighbouring pairs, all with kept text, that should have been translated."""
-    kept = [each for own in block.values() for each in own]
+    if not (kept := [each for own in block.values() for each in own]):
+        return []
     prose = [each for each in kept if not each.is_technical]
     distinct = {word for each in kept for word in words(each.text)}
     # Among code or log lines, or lines that keep repeating their words, a sentence is a comment or a message.

@@ -42,10 +42,11 @@ class LanguageCheck:
             yield from (finding for finding in found if has_own_script and finding.first not in known)
         yield from comparison.locate("wrong_language", Level.SURE, self._is_in_dialect)
 
-    def is_target(self, text: str) -> bool:
-        """Return whether the identifier takes a text for the target language."""
-        found = load_identifier(self._model).languages(text[:_CONFIRMING_CHARACTERS])
-        return next(iter(found), None) in self._accepted
+    def is_target(self, text: Side) -> bool:
+        """Return whether a text is in the target language."""
+        if self._target.common_words and len(self._target.common_words & text.vocabulary) < 2:
+            return False
+        return load_identifier(self._model).likeliest(text.prose[:_CONFIRMING_CHARACTERS]) in self._accepted
 
     def _foreign_letters(self, text: str) -> set[str]:
         """Return the letters of scripts that the target does not use. Any language may quote Latin letters."""
@@ -72,14 +73,20 @@ class LanguageCheck:
 
     def _other_languages(self, comparison: Comparison) -> Iterator[Finding]:
         """Yield the stretches that are in another language. They are a sure fault once they are much of the output."""
-        output, pairs = comparison.output, comparison.pairs
-        if self._plainly_target(output.words) or not any(map(self._looks_foreign, self._samples(comparison))):
+        source, output, pairs = comparison.source, comparison.output, comparison.pairs
+        if self._plainly_target(output.words):
             return
-        found = []
-        for first, end in _stretches(comparison):
-            text = Side(output.body[pairs[first].target[0] : pairs[end - 1].target[1]])
-            if self._is_other_language(comparison.source, text):
-                found.append((first, end, text.length))
+        stretches = {
+            (first, end): output.body[pairs[first].target[0] : pairs[end - 1].target[1]]
+            for first, end in _stretches(comparison)
+        }
+        # A sample of each stretch rules out most outputs, since identifying everything would be slow.
+        reach = round(_SAMPLE_LETTERS / 2 * len(output.body) / max(comparison.output_letters, 1))
+        suspects = (text for text in stretches.values() if self._looks_foreign(_middle(text, reach)))
+        if not any(self._is_other_language(source, Side(text)) for text in suspects):
+            return
+        sides = {places: Side(text) for places, text in stretches.items()}
+        found = [(*places, side.length) for places, side in sides.items() if self._is_other_language(source, side)]
         foreign = sum(length for _, _, length in found)
         if foreign > 0.7 * output.length:
             found = [(0, len(pairs), foreign)]
@@ -93,19 +100,10 @@ class LanguageCheck:
         is_common = bytes(map(self._target.common_words.__contains__, sequence))
         return is_common.count(1) >= 0.2 * len(sequence) and _WITHOUT_COMMON_WORDS not in is_common
 
-    def _samples(self, comparison: Comparison) -> Iterator[str]:
-        """Yield a sentence's worth from the middle of each stretch, since identifying everything would be slow."""
-        body, pairs = comparison.output.body, comparison.pairs
-        reach = round(_SAMPLE_LETTERS / 2 * len(body) / max(letters(body), 1))
-        for first, end in _stretches(comparison):
-            middle = (pairs[first].target[0] + pairs[end - 1].target[1]) // 2
-            yield body[max(0, middle - reach) : middle + reach]
-
     def _looks_foreign(self, sample: str) -> bool:
-        return (
-            not self._plainly_target(words(sample))
-            and load_identifier(self._model).likeliest(sample) not in self._accepted
-        )
+        if self._target.common_words and self._plainly_target(words(sample)):
+            return False
+        return load_identifier(self._model).likeliest(sample) not in self._accepted
 
     def _is_other_language(self, source: Side, passage: Side) -> bool:
         new = [word for word in passage.words if word not in source.vocabulary and not word.isdigit()]
@@ -134,6 +132,10 @@ def _stretches(comparison: Comparison) -> Iterator[tuple[int, int]]:
         if length >= _SAMPLE_SPACING or place == len(pairs) - 1:
             yield first, place + 1
             first, length = place + 1, 0.0
+
+
+def _middle(text: str, reach: int) -> str:
+    return text[max(0, len(text) // 2 - reach) : len(text) // 2 + reach]
 
 
 def _main_script(text: str) -> str | None:

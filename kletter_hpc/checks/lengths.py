@@ -12,6 +12,7 @@ _GAP_LETTERS = 110, 190
 _DEVIATIONS = 5.0, 7.0
 _FEWEST_LETTERS = 90
 """A smaller difference is no fault, however unusual. Translators do shorten a headline or explain a name."""
+_MOST_OF_IT = 0.65
 _DROPPED_LINE_LETTERS = 50
 _REPEATED_LINE_CHARACTERS = 60
 _UNRELATED_EVIDENCE = -14, -20
@@ -28,21 +29,21 @@ def length_findings(comparison: Comparison) -> Iterator[Finding]:
     if found:
         return
     source, output = comparison.source, comparison.output
-    deviation = total_deviation(comparison)
+    deviation = _total_deviation(comparison)
     lost_lines = deviation < -0.7 and len(output.lines) <= 0.6 * len(source.lines)
-    if abs(deviation) > 1 or lost_lines or (len(source.words) >= 3 and not output.words):
+    if abs(deviation) > 1 or lost_lines or (not output.words and len(source.words) >= 3):
         yield comparison.everywhere("addition" if deviation > 1 else "omission", Level.SURE)
     elif abs(deviation) > 0.7:
         yield comparison.everywhere("length", Level.WARNING)
 
 
-def total_deviation(comparison: Comparison) -> float:
+def _total_deviation(comparison: Comparison) -> float:
     """Return how far the whole output's length is from the expected one, scaled so that -1 to 1 is acceptable.
 
     A negative value means too short. Short texts vary more, so they get more room.
     """
     slack = 4  # These extra letters keep a text of a word or two from giving an extreme ratio.
-    source, output = comparison.source.length, comparison.output.length
+    source, output = comparison.source_letters, comparison.output_letters
     ratio, spread = math.log((output + slack) / (source * comparison.ratio + slack)), (source + slack) ** -0.5
     return ratio / (0.3 + 3.2 * spread if ratio < 0 else 0.36 + 3.4 * spread)
 
@@ -51,7 +52,8 @@ def _level(pair: Pair, comparison: Comparison) -> Level | None:
     # A gap that the rest of its pair makes up for is only a sentence that has moved.
     gap = abs(pair.gap) if pair.surplus * pair.gap > 0.3 * pair.gap**2 else 0
     deviation = abs(pair.deviation) if abs(pair.surplus) >= _FEWEST_LETTERS else 0
-    if gap >= _GAP_LETTERS[1] or (deviation >= _DEVIATIONS[1] and not gap):
+    is_large = abs(pair.surplus) >= _GAP_LETTERS[1] or pair.surplus < -_MOST_OF_IT * pair.length
+    if gap >= _GAP_LETTERS[1] or (deviation >= _DEVIATIONS[1] and is_large and not gap):
         return Level.SURE
     is_lost_line = pair.target[0] == pair.target[1] and len(comparison.output.lines) < len(comparison.source.lines)
     return Level.DOUBT if gap >= _GAP_LETTERS[0] or deviation >= _DEVIATIONS[0] or is_lost_line else None

@@ -1,13 +1,13 @@
 """Finding loops: repetition in the output that the source does not have."""
 
 import re
-from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kletter_hpc.checks.side import Side, phrase_size, shingles, words
+from kletter_hpc.checks.side import Side, phrase_size, words
 
 _LONG_TOKEN = re.compile(r"\S{12,}")
 _CHARACTER_RUN = re.compile(r"(.{1,8}?)\1{5,}")
@@ -62,10 +62,33 @@ def _may_repeat(text: str) -> bool:
     return any(b"\1" * 5 * period in (codes[period:] == codes[:-period]).tobytes() for period in range(1, 9))
 
 
+def _phrases(sequence: list[str], size: int) -> NDArray[np.int64]:
+    """Return a hash of each run of `size` consecutive words."""
+    hashes = np.fromiter(map(hash, sequence), np.int64, len(sequence))
+    phrases = hashes[size - 1 :].copy()
+    for offset in range(size - 1):
+        phrases = phrases * 1_000_003 + hashes[offset : offset + len(phrases)]
+    return phrases
+
+
 def _repeated_share(sequence: list[str]) -> float:
     """Return the share of phrases that repeat an earlier one."""
-    size = phrase_size(sequence)
-    return 1 - len(shingles(sequence, size)) / (len(sequence) - size + 1) if len(sequence) >= size else 0
+    phrases = np.sort(_phrases(sequence, phrase_size(sequence)))
+    return np.count_nonzero(phrases[1:] == phrases[:-1]) / max(len(phrases), 1)
+
+
+def _may_loop(sequence: list[str]) -> bool:
+    """Return whether the words may loop. This quick test rules out most texts.
+
+    In a loop, many triples of words are repeats, or one occurs three times at even distances.
+    """
+    ordered = np.sort(triples := _phrases(sequence, 3))
+    if 3 * np.count_nonzero(ordered[1:] == ordered[:-1]) > len(triples):
+        return True
+    if not (is_thrice := ordered[2:] == ordered[:-2]).any():
+        return False
+    places = np.argsort(triples, kind="stable")
+    return bool((is_thrice & (places[2:] + places[:-2] == 2 * places[1:-1])).any())
 
 
 def loops(source: Side, output: Side) -> bool:
@@ -75,12 +98,9 @@ def loops(source: Side, output: Side) -> bool:
         source_run = max([character_run(source.prose), *(len(run[0]) for run in _STRETCHED.finditer(source.prose))])
         if length > 3 * source_run + 7:
             return True
-    share = _repeated_share(output.words)
-    if share * len(output.words) < 3:
+    if not _may_loop(output.words):
         return False
-    triples = zip(output.words, output.words[1:], output.words[2:], strict=False)
-    # Every loop has some triple of words three times, so the search is skipped where none does.
-    run = worst_run(output.words) if max(Counter(triples).values()) >= 3 else Run()
+    share, run = _repeated_share(output.words), worst_run(output.words)
     if run.is_loop and worst_run(source.words).copies < 0.6 * run.copies:
         # The source's repeats may differ in a word that the translation drops, so it must repeat more overall.
         return share > _repeated_share(source.words) or len(output.words) > 1.3 * len(source.words)

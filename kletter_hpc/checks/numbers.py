@@ -37,7 +37,7 @@ def has_changed_number(comparison: Comparison) -> bool:
 
 def _digit_runs(text: str) -> list[bytes]:
     """Return the runs of ASCII digits. This is many times quicker than a pattern, and rules out most texts."""
-    return text.encode(errors="replace").translate(_ONLY_DIGITS).split()
+    return sorted(text.encode(errors="replace").translate(_ONLY_DIGITS).split())
 
 
 def _is_changed(source: Side, output: Side) -> bool:

@@ -8,7 +8,7 @@ from kletter_hpc.checks.comparison import Comparison, Finding, Level
 from kletter_hpc.checks.side import Side
 from kletter_hpc.text import protect
 
-_MARKUP = re.compile(r"^[ \t]{0,8}(?:(#{1,6}) |(\|).*\|\s*$|([-*+•–]|\d{1,3}[.)]) )", re.MULTILINE)
+_MARKUP = re.compile(r"\n[ \t]{0,8}(?:(#{1,6}) |(\|).*\|[^\S\n]*$|([-*+•–]|\d{1,3}[.)]) )", re.MULTILINE)
 # A right translation changes the words and the decimal signs of a formula, and the wording that a tag shows.
 _FREE_IN_MATHS = re.compile(r"\\(?:text|mbox|mathrm|operatorname)[a-z]{0,4} ?\{[^{}]{0,200}\}|\{,\}|[\s.,;，。]")
 _FREE_IN_TAGS = re.compile(
@@ -20,7 +20,7 @@ _SEARCHED = 50
 
 def protection_findings(comparison: Comparison) -> Iterator[Finding]:
     source, output = comparison.source, comparison.output
-    if Counter(map(str.strip, source.blocks)) - Counter(map(str.strip, output.blocks)):
+    if source.blocks and Counter(map(str.strip, source.blocks)) - Counter(map(str.strip, output.blocks)):
         yield comparison.everywhere("lost_protected", Level.SURE)
     elif len(output.blocks) > len(source.blocks):
         yield comparison.everywhere("addition", Level.SURE)
@@ -60,7 +60,7 @@ def _loses_structure(source: Side, output: Side) -> bool:
     """Return whether the output has lost a heading, a table row or most of the list items."""
 
     def count(side: Side) -> Counter[str]:
-        return Counter(heading or row or "item" for heading, row, _ in _MARKUP.findall(side.body))
+        return Counter(heading or row or "item" for heading, row, _ in _MARKUP.findall("\n" + side.body))
 
     if not (before := count(source)):
         return False

@@ -3,6 +3,7 @@
 Such wording is not held against the output if the source says something similar.
 """
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -33,7 +34,7 @@ class Wording:
         self._marks_questions = not target.scripts.isdisjoint({"Latn", "Cyrl"})
         self._translating = re.compile(either("translating", *spoken))
         # Searching for the stems one at a time is far quicker than one pattern for all.
-        self._stems = [re.compile(stem) for each in spoken for stem in each.translating]
+        self._stems = [re.compile(stem) for stem in {*target.translating, *english.translating}]
         self._cannot = re.compile(rf"(?<![a-zà-ÿ])(?:{either('cannot', *spoken)})")
         self._refusal = re.compile(rf"\b(?:{either('refusal', *spoken)})")
         self._refusal_start = re.compile(either("refusal", *spoken))  # Without \b, the search is far quicker.
@@ -67,10 +68,14 @@ class Wording:
 
     def findings(self, comparison: Comparison) -> Iterator[Finding]:
         source, output, last = comparison.source, comparison.output, len(comparison.pairs) - 1
-        if any(self._may_refuse(output.lower)):
-            for place, (pair, sides) in enumerate(zip(comparison.pairs, comparison.passages, strict=True)):
-                if level := self._refusal_level(*sides, abs(pair.deviation) > 3 or bool(pair.gap)):
-                    yield Finding("refusal", level, place, place + 1)
+        speaks_of_translating = any(stem.search(output.lower) for stem in self._stems)
+        for place, pair in enumerate(comparison.pairs):
+            # Searching every passage would be slow, and a refusal seldom has the length of what it replaces.
+            deviation = math.inf if pair.gap else abs(pair.deviation) if abs(pair.surplus) > 15 else 0
+            is_suspect = speaks_of_translating or deviation > 2 or (place in (0, last) and pair.length < _EDGE)
+            may_refuse = deviation > 3 or (is_suspect and self._may_refuse(output.body[slice(*pair.target)]))
+            if may_refuse and (level := self._refusal_level(*comparison.passages[place], deviation > 3)):
+                yield Finding("refusal", level, place, place + 1)
         if self._has_label(source, output):
             yield Finding("leaked_prompt", Level.SURE, 0, last + 1)
         if "```" in output.body and "```" not in source.body:
@@ -79,16 +84,16 @@ class Wording:
             yield Finding("commentary", Level.SURE, 0, last + 1)
         if source.lines and output.lines and self._appends_a_note(source, output):
             yield Finding("commentary", Level.SURE, last, last + 1)
-        if self._remarks(source, output):
+        if speaks_of_translating:
             for finding in comparison.locate("commentary", Level.DOUBT, self._remarks):
                 pair = comparison.pairs[finding.first]  # A remark that translates nothing is the model's own.
                 yield finding._replace(level=Level.SURE) if pair.gap > 0 or pair.deviation > 4 else finding
         if self._answers(source, output):
             yield Finding("answer", Level.SURE, last, last + 1)
 
-    def _may_refuse(self, text: str) -> Iterator[object]:
-        yield from (stem.search(text) for stem in self._stems)
-        yield self._refusal_start.search(text)
+    def _may_refuse(self, passage: str) -> bool:
+        text = passage.lower().replace("’", "'")
+        return bool(self._refusal_start.search(text) or any(stem.search(text) for stem in self._stems))
 
     def _refusal_level(self, source: Side, output: Side, has_odd_length: bool) -> Level | None:
         """Return how sure it is that the model declines to translate this passage, or None if it does not."""
@@ -98,7 +103,9 @@ class Wording:
                 is_own = has_odd_length or not self._cannot.search(source.lower)
                 return Level.SURE if is_own else Level.DOUBT
         if not self._refusal.search(output.lower):
-            return None
+            is_brief = output.length < min(_EDGE / 2, 0.6 * source.length)
+            apologises = is_brief and self._cannot.search(output.lower) and not self._cannot.search(source.lower)
+            return Level.SURE if has_odd_length and apologises else None
         # In a passage of the right length, words of refusal most likely come from the source.
         is_short = output.length < _EDGE / 2
         is_own = has_odd_length or (is_short and self._source_is_known and not self._cannot.search(source.lower))

@@ -14,11 +14,11 @@ import numpy as np
 
 from kletter_hpc.text import split
 from kletter_hpc.text.lattice import SLACK, Cut, Sentences, best_cuts, likeliest_end, spread
-from kletter_hpc.text.scripts import letters_before
+from kletter_hpc.text.scripts import TENTHS, letters_before
 from kletter_hpc.text.split import Span
 from kletter_hpc.text.wrapping import unwrapped
 
-_LINE = re.compile(r"\S(?:[^\n\r\u2028\u2029]*\S)?")
+_LINE = re.compile(r"\S(?:.*\S)?")
 # The search mends a wrong guess at a sentence's end, so a quick pattern for all scripts will do.
 _SENTENCE_END = re.compile(
     r"[.!?…](?<=[^\s.]{3}.)[.!?\"”“’»«)\]*]{0,4}\s+(?![a-z])|[。！？।॥؟۔։።။។།][」』”）\"]{0,2}\s*|[\n\r\u2028\u2029]"
@@ -56,17 +56,17 @@ def _deviation(source: float, target: float) -> float:
     return math.log((target + SLACK) / (source + SLACK)) / float(spread(source))
 
 
-class _Text:
-    """One side of an alignment."""
+class Measured:
+    """One side of an alignment: a text with its lines and its length in letters."""
 
     def __init__(self, text: str) -> None:
         self.text, self._before = text, letters_before(text)
-        self.length = float(self._before[-1])
+        self.length = self._before.item(-1) / TENTHS
         self.lines = [match.span() for match in _LINE.finditer(text)]
 
     def lengths(self, spans: list[Span]) -> list[float]:
         before = self._before.item
-        return [before(end) - before(start) for start, end in spans]
+        return [(before(end) - before(start)) / TENTHS for start, end in spans]
 
     def sentences(self, span: Span, ratio: float) -> tuple[list[Span], Sentences]:
         offset, text = span[0], unwrapped(self.text[slice(*span)])
@@ -76,19 +76,18 @@ class _Text:
         return spans, Sentences(np.array(self.lengths(spans), np.float32) / ratio, np.array(breaks), texts)
 
 
-def align(source: str, target: str, usual_ratio: float, longest: float = 1000) -> list[Pair]:
-    """Return pairs of passages that cover both texts in order.
+def align(left: Measured, right: Measured, usual_ratio: float, longest: float = 1000) -> list[Pair]:
+    """Return pairs of passages that cover a source and its translation in order.
 
     `usual_ratio` is the usual number of translated letters for each letter of the source. A line of more than `longest`
     letters is cut into sentences even if it plainly matches.
     """
-    left, right = _Text(source), _Text(target)
     own_ratio = (right.length + SLACK) / (left.length + SLACK)
     ratio = min(max(own_ratio, usual_ratio / _OWN_RATIO), usual_ratio * _OWN_RATIO)
     # A few lines say little about the text's own ratio, and would excuse their own gaps.
     ratio = usual_ratio * (ratio / usual_ratio) ** (len(left.lines) / (len(left.lines) + 4))
     if not left.lines or not right.lines:
-        spans = [split.trim(text, 0, len(text)) or (0, 0) for text in (source, target)]
+        spans = [split.trim(text, 0, len(text)) or (0, 0) for text in (left.text, right.text)]
         return [Pair(spans[0], spans[1], left.length, right.length / ratio - left.length)]
     if lines := _plain_pairs(left, right, left.lines, right.lines, ratio):
         return [
@@ -104,7 +103,7 @@ def align(source: str, target: str, usual_ratio: float, longest: float = 1000) -
     return _search(left, right, wholes[0], wholes[1], math.sqrt(ratio * usual_ratio))
 
 
-def _plain_pairs(left: _Text, right: _Text, sources: list[Span], targets: list[Span], ratio: float) -> list[Pair]:
+def _plain_pairs(left: Measured, right: Measured, sources: list[Span], targets: list[Span], ratio: float) -> list[Pair]:
     """Return the spans paired one by one if their lengths show that they belong together, and otherwise nothing."""
     if len(sources) != len(targets):
         return []
@@ -116,9 +115,13 @@ def _plain_pairs(left: _Text, right: _Text, sources: list[Span], targets: list[S
     return [] if any(second - first < 8 for first, second in pairwise(places)) else pairs
 
 
-def _search(left: _Text, right: _Text, source: Span, target: Span, ratio: float) -> list[Pair]:
+def _search(left: Measured, right: Measured, source: Span, target: Span, ratio: float) -> list[Pair]:
     """Align two spans sentence by sentence, and return the stretches between the firm cuts."""
     (source_spans, sources), (target_spans, targets) = left.sentences(source, 1), right.sentences(target, ratio)
+    if sources.breaks.sum() == targets.breaks.sum() == 2:  # Within one line, the sentences often plainly match too.
+        plain = _plain_pairs(left, right, source_spans, target_spans, ratio)
+        if plain and all(abs(pair.deviation) < _PLAIN_DEVIATION / 1.5 for pair in plain):
+            return plain
     before = [np.concatenate([[0], side.lengths.cumsum(dtype=float)]).tolist() for side in (sources, targets)]
     pairs, first, gap = [], Cut(0, 0, 0, True), 0.0
     for previous, cut in pairwise(_cuts(sources, targets)):

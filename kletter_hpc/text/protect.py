@@ -52,6 +52,7 @@ _PLAIN_START = rf"(?=[`$\\hw⟦<{{%])(?:{'|'.join(f'(?P<{kind}>{pattern})' for k
 _PROTECTED = re.compile(_PLAIN_START), re.compile(rf"{_PLAIN_START}|(?P<link>{_LINK})|(?P<address>{_ADDRESS})")
 
 _FENCE = re.compile(r"^[ \t>]*+(?:(?:[-*+]|\d{1,3}[.)])[ \t]+)?(`{3,}+|~{3,}+)([^`\n]*)$", re.MULTILINE)
+_INSIDE_ADDRESS = re.compile(r"@(?<=[\w.+-]@)")
 _LETTER = re.compile(r"[^\W\d_]")
 _FIRST_WORD = re.compile(r"[^\W\d_]{1,30} ")
 _CODE_LINE = re.compile(
@@ -129,7 +130,7 @@ def words_only(text: str) -> str:
 
 
 def _pattern_for(text: str) -> re.Pattern[str]:
-    return _PROTECTED[_may_hold(text, ("](", "@"))]
+    return _PROTECTED["](" in text or ("@" in text and bool(_INSIDE_ADDRESS.search(text)))]
 
 
 def _may_hold(text: str, marks: tuple[str, ...]) -> bool:

@@ -6,8 +6,9 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-# A character of these scripts says as much as so many Latin letters.
-_WEIGHTS = {r"[\p{L}\p{M}\p{N}]": 1, r"\p{Han}": 2.7, r"[\p{Hira}\p{Kana}]": 1.4, r"\p{Hang}": 2.2, r"\p{Ethi}": 1.6}
+TENTHS = 10
+# A character of these scripts says as much as so many tenths of a Latin letter.
+_WEIGHTS = {r"[\p{L}\p{M}\p{N}]": 10, r"\p{Han}": 27, r"[\p{Hira}\p{Kana}]": 14, r"\p{Hang}": 22, r"\p{Ethi}": 16}
 _CODE_POINTS = 0x20000
 _COMPOSITE = {
     "Jpan": ("Hani", "Hira", "Kana"),
@@ -19,16 +20,16 @@ _COMPOSITE = {
 
 
 @cache
-def _weights() -> NDArray[np.float64]:
-    weights, characters = np.zeros(_CODE_POINTS), "".join(map(chr, range(_CODE_POINTS)))
+def _weights() -> NDArray[np.int64]:
+    weights, characters = np.zeros(_CODE_POINTS, np.int64), "".join(map(chr, range(_CODE_POINTS)))
     for pattern, weight in _WEIGHTS.items():
         for match in regex.finditer(rf"(?:(?=[\p{{L}}\p{{M}}\p{{N}}]){pattern})+", characters):
             weights[match.start() : match.end()] = weight
     return weights
 
 
-def letters_before(text: str) -> NDArray[np.float64]:
-    """Return the length of the text before each offset, and before its end, in letters.
+def letters_before(text: str) -> NDArray[np.int64]:
+    """Return the length of the text before each offset, and before its end, in tenths of a letter.
 
     Letters and digits are counted with weights, so that a text and its translation are about as long in any script.
     """
@@ -38,7 +39,7 @@ def letters_before(text: str) -> NDArray[np.float64]:
 
 def letters(text: str) -> float:
     """Return the length of a text in letters, as `letters_before` counts them."""
-    return float(letters_before(text)[-1])
+    return letters_before(text).item(-1) / TENTHS
 
 
 @cache

@@ -4,6 +4,8 @@ import random
 import re
 import zlib
 
+from kletter_hpc.text.languages import language
+
 _ENGLISH = """
 the of and to in is that for with as on are by this from at have not but they which were their can more one about when
 there will would people water house school morning garden river city country children teacher market winter summer
@@ -19,6 +21,7 @@ arbeiten machen finden bringen wissen denken lernen bauen öffnen tragen folgen 
 wichtig zusammen während ohne heute gestern vielleicht
 """.split()
 _WORD_OR_KEPT = re.compile(r"`[^`\n]+`|https?://\S+|\$[^$\n]+\$|<[^<>\s]+>|([A-Za-z]+)")
+_SENTENCE_END = re.compile(r"[.!?][\"“”»]?\s+|[。！？।\n]")
 
 
 def english(words, seed=0):
@@ -45,3 +48,28 @@ def documents(count, words=60, seed=0):
     return [
         {"id": f"d{i}", "text": english(rng.randint(words // 2, 2 * words), seed * 10**6 + i)} for i in range(count)
     ]
+
+
+class Memory:
+    """Answers with known translations, line by line. Part of a line gets the matching sentences of its translation."""
+
+    def __init__(self, pairs, target="de"):
+        probes = zip(language("en").probes, language(target).probes, strict=False)
+        self._whole, self._lines = dict([*pairs, *probes]), {}
+        for source, translation in self._whole.items():
+            sides = [[line.strip() for line in text.split("\n") if line.strip()] for text in (source, translation)]
+            self._lines.update(zip(*sides, strict=True) if len(sides[0]) == len(sides[1]) else [(source, translation)])
+
+    def __call__(self, text):
+        return self._whole.get(text) or "\n".join(self._line(line.strip()) for line in text.split("\n"))
+
+    def _line(self, part):
+        if not part or part in self._lines:
+            return self._lines.get(part, "")
+        for source, translation in self._lines.items():
+            if (start := source.find(part)) >= 0:
+                cuts = [0, *(end.end() for end in _SENTENCE_END.finditer(translation)), len(translation)]
+                places = (offset * len(translation) / len(source) for offset in (start, start + len(part)))
+                first, last = (min(cuts, key=lambda cut: abs(cut - place)) for place in places)
+                return translation[first:last].strip()
+        return part

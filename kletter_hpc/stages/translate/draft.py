@@ -9,13 +9,14 @@ from kletter_hpc.stages.translate.retries import RetrySettings, next_retry
 from kletter_hpc.text import protect, split
 from kletter_hpc.text.split import Span
 
+_FIRST_TRY = RetrySettings()
 _NARROWER = 0.7
 _SAME_LENGTH = 1.25
 # Asked for by itself, a doubted passage is judged as a whole page. Only these faults are then surer than before.
 _NEVER_HELD = {"wrong_language", "refusal"}
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Passage:
     """A stretch of a chunk with its translation or, while it has a fault, the last output for it."""
 
@@ -23,7 +24,7 @@ class Passage:
     end: int
     output: str = ""
     fault: str | None = None
-    retry: RetrySettings = field(default_factory=RetrySettings)
+    retry: RetrySettings = _FIRST_TRY
     sure: frozenset[str] = frozenset()
     """The sure faults that earlier tries at it had."""
     doubts: frozenset[str] = frozenset()
@@ -75,6 +76,10 @@ class Draft:
 
     def take(self, passage: Passage, verdict: Verdict, is_last_try: bool) -> list[Passage]:
         """Keep what is right in an output for a passage, and return the parts of the passage that still fail."""
+        if not verdict.flaws:
+            passage.output, passage.fault = verdict.text, None
+            self.warnings.update(verdict.warnings)
+            return []
         source, flaws = self.source[passage.start : passage.end], []
         for flaw in verdict.flaws:
             if _is_held(passage, verdict, flaw, is_last_try):
@@ -101,7 +106,7 @@ class Draft:
         self.passages = [
             passage
             for fails, own in groups
-            for passage in ([replace(own[0], end=own[-1].end, retry=RetrySettings())] if fails else own)
+            for passage in ([replace(own[0], end=own[-1].end, retry=_FIRST_TRY)] if fails else own)
         ]
 
     def translation(self) -> Translation:
