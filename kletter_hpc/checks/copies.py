@@ -61,6 +61,9 @@ class CopyCheck:
         if is_page and (level := _page_level(source, output, self._language)):
             yield comparison.everywhere("copied_source", level)
             return
+        if 2 * is_shared.count(1) >= len(is_shared) and self._is_reworded(output):
+            yield comparison.everywhere("copied_source", Level.DOUBT)
+            return
         runs = [output.words[slice(*match.span())] for match in _SHARED_RUN.finditer(is_shared)]
         if not (runs := [run for run in runs if not self._telling_words or not self._telling_words.isdisjoint(run)]):
             return
@@ -71,6 +74,12 @@ class CopyCheck:
         ):
             places = _untranslated({place: kept[place] for place in block}, self._language)
             yield from (Finding("copied_source", Level.DOUBT, place, place + 1) for place in places)
+
+    def _is_reworded(self, output: Side) -> bool:
+        """Return whether a single paragraph reads like the source language, though it is no plain copy."""
+        telling = sum(map(self._telling_words.__contains__, output.words))
+        is_paragraph = len(output.lines) == 1 and not _is_technical(output.prose)
+        return is_paragraph and telling >= 0.22 * len(output.words) and _is_running_text(output.prose, self._language)
 
 
 def _shares_text(source: Side, output: Side) -> bool:
@@ -97,7 +106,8 @@ def _page_level(source: Side, output: Side, language: Language) -> Level | None:
     if _letters(running) >= 0.5 * source.length:
         return Level.SURE
     # Headings and menus cannot be told from a list of names, which may stay.
-    is_unchanged = source.words == output.words and len(source.words) >= 12
+    fewest_words = 12 if language.common_words.isdisjoint(source.vocabulary) else 5
+    is_unchanged = source.words == output.words and len(source.words) >= fewest_words
     return Level.DOUBT if is_unchanged and _letters(prose) >= 0.7 * source.length else None
 
 

@@ -16,7 +16,7 @@ from kletter_hpc.text.words import beyond_ascii
 _FOREIGN_LETTERS = 2.5
 """A Greek letter or two are a symbol. Three letters of an alphabet, or one Chinese character, are a word."""
 _HANJA_GLOSS = re.compile(r"\([^()\n]{1,20}\)|(?<![^\W가-힣])[\u4e00-\u9fff](?![\u4e00-\u9fff])")
-_SAMPLE_LETTERS, _SAMPLE_SPACING, _FEWEST_LETTERS, _SURE_LETTERS = 100, 240, 30, 80
+_SAMPLE_LETTERS, _WINDOW_LETTERS, _FEWEST_LETTERS, _SURE_LETTERS = 100, 240, 30, 80
 _CONFIRMING_CHARACTERS = 1000
 _WITHOUT_COMMON_WORDS = b"\0" * 24
 _SHORT_WORD = 2
@@ -76,17 +76,15 @@ class LanguageCheck:
         source, output, pairs = comparison.source, comparison.output, comparison.pairs
         if self._plainly_target(output.words):
             return
-        stretches = {
-            (first, end): output.body[pairs[first].target[0] : pairs[end - 1].target[1]]
-            for first, end in _stretches(comparison)
-        }
-        # A sample of each stretch rules out most outputs, since identifying everything would be slow.
-        reach = round(_SAMPLE_LETTERS / 2 * len(output.body) / max(comparison.output_letters, 1))
-        suspects = (text for text in stretches.values() if self._looks_foreign(_middle(text, reach)))
+        characters_per_letter = len(output.body) / max(comparison.output_letters, 1)
+        windows = list(_windows(comparison, round(_WINDOW_LETTERS * characters_per_letter)))
+        # A sample of each window rules out most outputs, since identifying everything would be slow.
+        reach = round(_SAMPLE_LETTERS / 2 * characters_per_letter)
+        suspects = (text for _, _, text in windows if self._looks_foreign(_middle(text, reach)))
         if not any(self._is_other_language(source, Side(text)) for text in suspects):
             return
-        sides = {places: Side(text) for places, text in stretches.items()}
-        found = [(*places, side.length) for places, side in sides.items() if self._is_other_language(source, side)]
+        sides = ((first, end, Side(text)) for first, end, text in windows)
+        found = [(first, end, side.length) for first, end, side in sides if self._is_other_language(source, side)]
         foreign = sum(length for _, _, length in found)
         if foreign > 0.7 * output.length:
             found = [(0, len(pairs), foreign)]
@@ -124,14 +122,16 @@ class LanguageCheck:
         return is_other_script or (next(iter(found)) in (self._source.code, "en") and max(found.values()) > 0.9)
 
 
-def _stretches(comparison: Comparison) -> Iterator[tuple[int, int]]:
-    """Yield ranges of pairs that are long enough to identify. A long paragraph stands alone."""
-    first, length, pairs = 0, 0.0, comparison.pairs
-    for place, pair in enumerate(pairs):
-        length += pair.length + pair.surplus
-        if length >= _SAMPLE_SPACING or place == len(pairs) - 1:
-            yield first, place + 1
-            first, length = place + 1, 0.0
+def _windows(comparison: Comparison, size: int) -> Iterator[tuple[int, int, str]]:
+    """Yield the output in texts of `size` characters or somewhat more, each with the range of pairs that it is from."""
+    first, pairs = 0, comparison.pairs
+    for end, pair in enumerate(pairs, 1):
+        start = pairs[first].target[0]
+        if pair.target[1] - start >= size or end == len(pairs):
+            text = comparison.output.body[start : pair.target[1]]
+            count = max(1, len(text) // size)
+            yield from ((first, end, text[i * len(text) // count : (i + 1) * len(text) // count]) for i in range(count))
+            first = end
 
 
 def _middle(text: str, reach: int) -> str:

@@ -32,7 +32,8 @@ def length_findings(comparison: Comparison) -> Iterator[Finding]:
     deviation = _total_deviation(comparison)
     lost_lines = deviation < -0.7 and len(output.lines) <= 0.6 * len(source.lines)
     if abs(deviation) > 1 or lost_lines or (not output.words and len(source.words) >= 3):
-        yield comparison.everywhere("addition" if deviation > 1 else "omission", Level.SURE)
+        level = Level.DOUBT if -1.15 < deviation < -1 and not lost_lines else Level.SURE
+        yield comparison.everywhere("addition" if deviation > 1 else "omission", level)
     elif abs(deviation) > 0.7:
         yield comparison.everywhere("length", Level.WARNING)
 
@@ -45,7 +46,7 @@ def _total_deviation(comparison: Comparison) -> float:
     slack = 4  # These extra letters keep a text of a word or two from giving an extreme ratio.
     source, output = comparison.source_letters, comparison.output_letters
     ratio, spread = math.log((output + slack) / (source * comparison.ratio + slack)), (source + slack) ** -0.5
-    return ratio / (0.3 + 3.2 * spread if ratio < 0 else 0.36 + 3.4 * spread)
+    return ratio / (0.26 + 3.2 * spread if ratio < 0 else 0.36 + 3.4 * spread)
 
 
 def _level(pair: Pair, comparison: Comparison) -> Level | None:

@@ -14,7 +14,7 @@ _FREE_IN_MATHS = re.compile(r"\\(?:text|mbox|mathrm|operatorname)[a-z]{0,4} ?\{[
 _FREE_IN_TAGS = re.compile(
     r"""\s(?:title|alt|placeholder|content|value|[\w-]{0,20}label)=(?:"[^"]*"|'[^']*')|\s|/(?=>)"""
 )
-_FAULTS = {"url": "lost_url", "link": "lost_url", "address": "lost_url"}
+_FAULTS = {"url": "lost_url", "link": "lost_url", "address": "lost_url", "handle": "lost_url"}
 _SEARCHED = 50
 
 

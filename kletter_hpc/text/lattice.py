@@ -22,7 +22,7 @@ _STEPS = {
     (_LINE, _LINE): -0.5,
 }  # fmt: skip
 _GAP, _GAP_PER_SENTENCE = -5.0, -0.4
-_ONE_SIDED_LINE_BREAK = -1.5
+_ONE_SIDED_LINE_BREAK, _UNMATCHED_SENTENCE = -1.5, -1.0
 _CHANCE_SPREAD = 0.8
 """The spread of the logarithms of sentence lengths in unrelated text."""
 _SHARED_WORD, _MOST_SHARED, _MOST_USES = 1.5, 4.0, 5
@@ -100,6 +100,9 @@ def _best_scores(source: Sentences, target: Sentences, shared: Floats, at_cuts: 
     for step, usual in enumerate(_STEPS.values()):
         strips = sums - sums[rows[step]]
         scores[step] += np.minimum(strips - strips[:, columns[step]], 1.5 * _MOST_SHARED) + usual
+    # Whole lines are for scripts whose sentences cannot be found. Where both sides have several, those have to match.
+    sentences = np.minimum.outer(np.arange(len(source.breaks)) - rows[-1], np.arange(len(target.breaks)) - columns[-1])
+    scores[-1] += _UNMATCHED_SENTENCE * (sentences - 1)
     scores[rows < 0] = scores.transpose(0, 2, 1)[columns < 0] = _IMPOSSIBLE
 
     best = np.full(at_cuts.shape, _IMPOSSIBLE, np.float32)

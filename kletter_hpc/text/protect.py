@@ -45,9 +45,10 @@ _KINDS = {
     "url": _URL,
     "tag": _TAG,
     "variable": _VARIABLE,
+    "handle": r"(?<![A-Za-z0-9_.+@-])@[A-Za-z_][A-Za-z0-9_]{1,30}",
     "hidden": PLACEHOLDER.pattern,
 }
-_PLAIN_START = rf"(?=[`$\\hw⟦<{{%])(?:{'|'.join(f'(?P<{kind}>{pattern})' for kind, pattern in _KINDS.items())})"
+_PLAIN_START = rf"(?=[`$\\hw⟦<{{%@])(?:{'|'.join(f'(?P<{kind}>{pattern})' for kind, pattern in _KINDS.items())})"
 # Links and addresses may begin with any letter, which makes their search slow. So it is done only where they may be.
 _PROTECTED = re.compile(_PLAIN_START), re.compile(rf"{_PLAIN_START}|(?P<link>{_LINK})|(?P<address>{_ADDRESS})")
 
