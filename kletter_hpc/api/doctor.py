@@ -8,12 +8,14 @@ import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import Any, Literal, NamedTuple
 
 from kletter_hpc.cluster import script, slurm
 from kletter_hpc.cluster.selftest import check_environment
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config import Config
+from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.runner.goal import Goal
 from kletter_hpc.stages.prepare.estimate import estimate_size
@@ -54,8 +56,8 @@ def examine(run: Folder, goal: Goal, *, thorough: bool, on_slurm: bool = True) -
     checks |= {f"interpreter of {stage.name}": partial(_check_interpreter, run, stage, thorough) for stage in stages}
     if thorough and translating:
         checks["disk"] = partial(_check_disk, translating)
-        if translating.config.engine.is_remote:
-            checks["endpoint"] = partial(try_engine, translating.settings)
+        if _can_try_here(engine := translating.config.engine):
+            checks["endpoint" if engine.is_remote else "engine"] = partial(try_engine, translating.settings)
     for subject, check in checks.items():
         try:
             found = check()
@@ -66,6 +68,11 @@ def examine(run: Folder, goal: Goal, *, thorough: bool, on_slurm: bool = True) -
             yield Finding("ok", subject, found)
         else:
             yield from (Finding("warning", subject, warning) for warning in found)
+
+
+def _can_try_here(engine: EngineConfig) -> bool:
+    """Return whether the engine can answer on the login node: it needs no GPU, and its library is installed here."""
+    return not engine.gpus and (not engine.extra or bool(find_spec(engine.extra[0])))
 
 
 def _check_sbatch(config: SiteConfig, needs: Needs, name: str) -> str:

@@ -65,11 +65,15 @@ class TranslateConfig(Table):
     translated in parallel.
     """
     protect: bool = True
-    """Copy fenced code without generating it, and retry a chunk that loses inline code, a URL, maths or markup."""
+    """Copy fenced code without generating it, and ask again for a passage that loses inline code, maths, a URL, a link
+    target, an address, a tag, a template variable or markup.
+    """
     max_attempts: Annotated[int, Field(ge=1, le=10)] = 4
-    """The number of tries at a chunk before its document is rejected."""
+    """The number of tries at a passage before it counts as untranslated. While tries still mend parts of a chunk, it
+    gets up to twice as many.
+    """
     probes: list[str] = Field(default=[])
-    """Easy sentences in the source language to test the engine with. Some are bundled for en, de, fr, es and it."""
+    """Easy sentences in the source language to test the engine with. Those in templates/languages are bundled."""
     bucket_edges: list[PositiveInt] = Field(default=[1024 * k for k in (4, 8, 12, 16, 20, 32, 64)])
     """The most source tokens of a document in each length bucket. Longer documents are in the bucket `overflow`."""
     buckets: dict[str, BucketConfig] = Field(default={})

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from kletter_hpc.common.parallel import cores
 from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request
+from kletter_hpc.engines.carry_over import Carrier
 from kletter_hpc.engines.convert import converted
 from kletter_hpc.text import protect, split
 from kletter_hpc.text.chunks import pack
@@ -82,6 +83,7 @@ class CTranslate2Engine:
         target = model.path / "target.spm"
         self._target = SentencePiece(target) if target.exists() else self._source
         self._prefix = self._encode_prefix(config, setup, settings)
+        self._carrier = Carrier(self._source.knows)
         self._sampling = setup.sampling
         # One batch per core scales better than several cores per batch.
         options = {
@@ -110,19 +112,22 @@ class CTranslate2Engine:
 
     async def generate(self, request: Request) -> Reply:
         text, flowing = request.text, unwrapped(request.text)
-        spans = self._sentences(flowing)
-        pieces = [[*self._prefix, *self._source.model.encode(flowing[a:b], out_type=str), _END] for a, b in spans]
-        job = _Job(pieces, _Search(request.temperature, request.retry), asyncio.get_running_loop().create_future())
-        self._waiting.put_nowait(job)
-        results = await job.results
-        output, position, finish = [], 0, "stop"
-        for (start, end), tokens in zip(spans, results, strict=True):
-            sentence = self._target.model.decode_pieces([token for token in tokens if token != _END])
-            if tokens[-1:] != [_END]:
-                finish = "length"
+        spans, generated = self._sentences(flowing), list[list[str]]()
+
+        async def translate(sentences: list[str]) -> list[str]:
+            pieces = [[*self._prefix, *self._source.model.encode(each, out_type=str), _END] for each in sentences]
+            job = _Job(pieces, _Search(request.temperature, request.retry), asyncio.get_running_loop().create_future())
+            self._waiting.put_nowait(job)
+            generated.extend(results := await job.results)
+            return [self._target.model.decode_pieces([each for each in tokens if each != _END]) for tokens in results]
+
+        sentences = await self._carrier.translate([flowing[start:end] for start, end in spans], translate)
+        output, position = [], 0
+        for (start, end), sentence in zip(spans, sentences, strict=True):
             output += [text[position:start], wrapped_like(text[start:end], sentence)]
             position = end
-        return Reply("".join(output) + text[position:], finish, sum(map(len, results)))
+        finish = "stop" if all(tokens[-1:] == [_END] for tokens in generated) else "length"
+        return Reply("".join(output) + text[position:], finish, sum(map(len, generated)))
 
     def _sentences(self, text: str) -> list[Span]:
         """Return the spans of the sentences that have words, to be translated one by one.

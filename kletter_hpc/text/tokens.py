@@ -136,6 +136,10 @@ class SentencePiece(Counter):
         ids = range(self.model.get_piece_size())
         self.control_strings = [self.model.id_to_piece(id) for id in ids if self.model.is_control(id)]
 
+    def knows(self, character: str) -> bool:
+        """Return whether the vocabulary can spell this character."""
+        return self.model.unk_id() not in self.model.encode(character)
+
     def _encode_each(self, texts: list[str]) -> Sequence[Any]:
         return self.model.encode(texts, num_threads=1)
 

@@ -32,6 +32,10 @@ log = logging.getLogger(__name__)
 _EXAMPLES = 4
 _EXCERPT = 700
 _LISTED_CLUSTERS = 50
+_TELLING_WARNINGS = {
+    "untranslated": "have passages that stand in the source language, because no try passed",
+    "unchanged": "are the same as their source",
+}
 
 
 def report_task(run: RunFolder, attempt: Attempt) -> None:
@@ -123,6 +127,10 @@ def _findings(figures: Figures) -> Iterator[str]:
     if len(figures["outliers"]) > _EXAMPLES:
         more = len(figures["outliers"]) - _EXAMPLES
         yield f"{more:,} more shards or nodes have unusually many rejects. They are listed in figures.json."
+    for warning, meaning in _TELLING_WARNINGS.items():
+        count = sum(figures["events"]["warnings"].get(warning, {}).values())
+        if count > 0.02 * documents["translated"]:
+            yield f"{count:,} of the {documents['translated']:,} accepted documents {meaning}."
     if figures["short_documents"] > 0.001 * documents["translated"]:
         yield f"{figures['short_documents']:,} translations are unusually short for their source."
     if figures["wasted_tokens"] > 0.03 * max(figures["tokens"], 1):
