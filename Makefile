@@ -1,4 +1,4 @@
-# Each target installs what it needs, with Python 3.11 or later and nothing else.
+# Each target installs what it needs, and uv finds or fetches the Python that .python-version names.
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 RUN := $(UV) run --locked
 FULL := $(RUN) --extra vllm --extra cpu --extra ablate --group consumers
@@ -31,7 +31,7 @@ lint: $(UV)
 	$(FULL) lint-imports --no-cache
 
 bench: $(UV)
-	for name in ceiling fullness paper_scale scaling many_shards many_clusters verify checks proxy score_memory storage cascade; do \
+	for name in ceiling fullness paper_scale scaling many_shards many_clusters verify checks repair proxy score_memory storage cascade; do \
 	  $(BASE) python -m benchmarks.$$name || exit; done
 	for name in ceiling peer peer_filters chrf teacher; do $(FULL) python -m benchmarks.$$name || exit; done
 

@@ -1,51 +1,29 @@
-"""Reading and writing zstd. A file that ends inside a frame is an error here, which zstandard's readers ignore."""
+"""Reading and writing zstd, always with a checksum, so that damage is an error and never a shorter text."""
 
 import io
 from collections.abc import Iterator
+from compression import zstd
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import zstandard
+from typing import BinaryIO, cast
 
 from kletter_hpc.common.errors import damaged
 
-# A few bytes of zstd can expand to 128 kB, so reading in small steps bounds memory.
-_STEP_BYTES = 4096
+# `zstd --long=31` writes a window of 2 GiB, which a reader refuses unless it is told otherwise.
+_ANY_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}
 
 
-class _Frames(io.RawIOBase):
-    def __init__(self, source: BinaryIO) -> None:
-        self._source = source
-        self._decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
-        self._frame: zstandard.ZstdDecompressionObj | None = None
-        self._input = b""
-        self._output = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._output:
-            data, self._input = self._input or self._source.read(_STEP_BYTES), b""
-            if not data:
-                if self._frame:
-                    raise EOFError("the file ends inside a zstd frame")
-                return 0
-            self._frame = self._frame or self._decompressor.decompressobj()
-            self._output = memoryview(self._frame.decompress(data))
-            if self._frame.eof:
-                self._input, self._frame = self._frame.unused_data, None
-        size = min(len(buffer), len(self._output))
-        buffer[:size], self._output = self._output[:size], self._output[size:]
-        return size
+def _with_checksum(level: int) -> dict[int, int]:
+    return {zstd.CompressionParameter.compression_level: level, zstd.CompressionParameter.checksum_flag: 1}
 
 
 def open_zstd(source: BinaryIO) -> BinaryIO:
-    return io.BufferedReader(_Frames(source), 1 << 20)
+    return io.BufferedReader(zstd.ZstdFile(source, options=_ANY_WINDOW), 1 << 20)
 
 
 def create_zstd(path: Path, level: int = 3) -> BinaryIO:
-    return zstandard.open(path, "wb", zstandard.ZstdCompressor(level, write_checksum=True))
+    file = zstd.ZstdFile(path, "wb", options=_with_checksum(level))
+    file.write(b"")  # This begins a frame. A file without one would have no bytes, and count as truncated.
+    return cast(BinaryIO, file)
 
 
 def read_lines(path: Path) -> Iterator[bytes]:
@@ -53,5 +31,18 @@ def read_lines(path: Path) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
             yield from open_zstd(file)
-    except (EOFError, zstandard.ZstdError) as error:
+    except (EOFError, zstd.ZstdError) as error:
+        raise damaged(path) from error
+
+
+def compress_frame(data: bytes) -> bytes:
+    """Compress `data` quickly, as one frame of a file whose frames are read one by one."""
+    return zstd.compress(data, options=_with_checksum(1))
+
+
+def decompress_frame(frame: bytes, path: Path) -> bytes:
+    """Decompress a frame that was read from the committed file at `path`."""
+    try:
+        return zstd.decompress(frame)
+    except zstd.ZstdError as error:
         raise damaged(path) from error

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import zstandard
+from compression import zstd
 from pydantic_core import from_json
 
 from kletter_hpc.common.errors import KletterError
@@ -65,7 +65,7 @@ class FileReader:
     def __iter__(self) -> Iterator[dict[str, Any] | BadRow]:
         try:
             yield from self._parquet() if self.path.suffix.lower() in _PARQUET else self._jsonl()
-        except (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+        except (EOFError, OSError, ValueError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             if isinstance(error, OSError) and error.strerror:
                 raise KletterError(f"cannot read {self.path}: {error.strerror}") from None
             raise KletterError(

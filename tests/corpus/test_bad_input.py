@@ -6,7 +6,7 @@ import io
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import zstandard
+from compression import zstd
 
 from kletter_hpc import KletterError
 from kletter_hpc.stages.prepare import plan
@@ -55,7 +55,7 @@ def parquet(data):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "encode"), [("jsonl.zst", zstandard.compress), ("json.gz", gzip.compress), ("parquet", parquet)]
+    ("suffix", "encode"), [("jsonl.zst", zstd.compress), ("json.gz", gzip.compress), ("parquet", parquet)]
 )
 def test_a_truncated_file_stops_the_task_until_it_is_replaced(project, monkeypatch, suffix, encode):
     monkeypatch.setattr(plan, "_TASK_FILES", 1)

@@ -6,7 +6,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import zstandard
+from compression import zstd
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
@@ -20,15 +20,14 @@ PLAIN = jsonl(DOCS)
 
 
 def long_window(data):
-    parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=31, enable_ldm=True)
-    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    compressor = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 31})
     return compressor.compress(data) + compressor.flush()
 
 
 SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18\x04\0\0\0skip"
 FILES = {
     "a.json.gz": gzip.compress(PLAIN[:700]) + gzip.compress(PLAIN[700:]),
-    "frames.jsonl.zst": SKIPPABLE_FRAME + zstandard.compress(PLAIN[:700]) + zstandard.compress(PLAIN[700:]),
+    "frames.jsonl.zst": SKIPPABLE_FRAME + zstd.compress(PLAIN[:700]) + zstd.compress(PLAIN[700:]),
     "long.jsonl.zstd": long_window(PLAIN),
     "UPPER [1].JSONL.GZ": gzip.compress(PLAIN),
     "windows.jsonl": b"\xef\xbb\xbf" + PLAIN.replace(b"\n", b"\r\n\r\n  \r\n"),

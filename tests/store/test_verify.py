@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-import zstandard
+from compression import zstd
 
 import kletter_hpc
 from kletter_hpc.common.hashing import sha256
@@ -40,7 +40,7 @@ def test_damage_is_found_and_a_rerun_replaces_it(finished, damage):
 @pytest.mark.parametrize("edit", [lambda r: r[1:], lambda r: r[:-1], lambda r: r + r[-1:], lambda r: r[::-1]])
 def test_rows_are_counted_and_not_only_checksummed(finished, edit):
     path, manifest_path = finished.out / "translated/000001.jsonl.zst", finished.out / "work/translate/000001.json"
-    path.write_bytes(zstandard.compress(jsonl(edit(read_zst(path)))))
+    path.write_bytes(zstd.compress(jsonl(edit(read_zst(path)))))
     manifest = json.loads(manifest_path.read_bytes())
     manifest["files"][0] |= {"sha256": sha256(path), "size": path.stat().st_size}
     manifest_path.write_text(json.dumps(manifest))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import orjson
-import zstandard
+from kletter_hpc.common.zstd import compress_frame, decompress_frame
 from pydantic import BaseModel
 
 from kletter_hpc.common.errors import damaged
@@ -70,7 +70,7 @@ class Strata:
 
 def write_frame(file: BinaryIO, rows: Iterable[Row]) -> tuple[int, int]:
     """Append the rows as one zstd frame, and return its offset and length."""
-    frame = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(orjson.dumps(list(rows)))
+    frame = compress_frame(orjson.dumps(list(rows)))
     return file.tell(), file.write(frame)
 
 
@@ -78,7 +78,4 @@ def read_frame(path: Path, frame: tuple[int, int]) -> list[Row]:
     with path.open("rb", buffering=1 << 16) as file:
         file.seek(frame[0])
         data = file.read(frame[1])
-    try:
-        return [Row(**fields) for fields in orjson.loads(zstandard.decompress(data))]
-    except zstandard.ZstdError as error:
-        raise damaged(path) from error
+    return [Row(**fields) for fields in orjson.loads(decompress_frame(data, path))]

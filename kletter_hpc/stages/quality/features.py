@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
+from compression import zstd
+from functools import partial
 from numpy.typing import NDArray
 
 from kletter_hpc.stages.quality import scan as kinds
@@ -78,7 +79,7 @@ class TextFeatures:
             "short_words": (scan.token_lengths < 3) & scan.is_word,
         } | {name: bits & (1 << bit) > 0 for bit, name in enumerate(self._lists)}
         doubled = (scan.tokens[1:] == scan.tokens[:-1]) & (scan.owners[1:] == scan.owners[:-1])
-        compress = zstandard.ZstdCompressor(level=1).compress
+        compress = partial(zstd.ZstdCompressor(level=1).compress, mode=zstd.ZstdCompressor.FLUSH_FRAME)
         return (
             paper
             | {name: _share(scan.per_text(scan.owners[where]), words) for name, where in tokens.items()}

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import msgspec
 import numpy as np
-import zstandard
+from kletter_hpc.common.zstd import compress_frame, decompress_frame
 
 from kletter_hpc.common.errors import damaged
 from kletter_hpc.common.hashing import hash64
@@ -67,10 +67,9 @@ def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
 
 
 def _flush(buffers: dict[int, list[bytes]], output: BinaryIO, frames: list[tuple[int, int, int]]) -> None:
-    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
     while buffers:
         place, lines = buffers.popitem()
-        frames.append((place, output.tell(), output.write(compressor.compress(b"".join(lines)))))
+        frames.append((place, output.tell(), output.write(compress_frame(b"".join(lines)))))
 
 
 def collect(run: RunFolder, place: int) -> Iterator[bytes]:
@@ -81,7 +80,4 @@ def collect(run: RunFolder, place: int) -> Iterator[bytes]:
         with path.open("rb", buffering=1 << 16) as file:
             for offset, length in frames[1:, first:end].T.tolist():
                 file.seek(offset)
-                try:
-                    yield from zstandard.decompress(file.read(length)).splitlines()
-                except zstandard.ZstdError as error:
-                    raise damaged(path) from error
+                yield from decompress_frame(file.read(length), path).splitlines()
