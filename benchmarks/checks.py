@@ -1,4 +1,4 @@
-"""Measured: both error rates of the checks, by kind and language, and their speed. An argument names a fastText file."""
+"""Measured: both error rates of the checks by kind and language, and their speed. A fastText file may be named."""
 
 import random
 import sys
@@ -50,7 +50,7 @@ def news_chunks(code, seed=0):
 
 
 def german_chunks():
-    """Return chunks of WMT's references, which have real paragraphs, and of technical pages, by the name of their set."""
+    """Return, by name, chunks of WMT's references, which have real paragraphs, and chunks of technical pages."""
     references = [(row["en"], row["de"]) for row in data("parallel_docs") if row["source"] in ("wmt23", "wmt24")]
     pages = [row for row in data("right_pairs") if row["target"] == "de" and row["kind"].endswith("_plain")]
     return {

@@ -7,7 +7,7 @@ import random
 from collections import defaultdict
 
 from benchmarks import damage
-from benchmarks.checks import german_chunks, news_chunks, right_translations
+from benchmarks.checks import faults, german_chunks, news_chunks, right_translations
 from benchmarks.common import report, scratch_project
 from tests.doubles.endpoint import Endpoint
 from tests.doubles.text import Memory
@@ -17,7 +17,7 @@ WHOLE = {"chunk_tokens": 16_000}
 
 
 def rejected_tokens(project, endpoint, pairs, code):
-    """Run right translations through, and return the rejected and all source tokens, and the rows with untranslated text."""
+    """Return a run's rejected tokens, all its source tokens, and its rows with untranslated text."""
     memory = Memory([(source.strip(), translation.strip()) for source, translation in pairs], code)
     endpoint.behaviour = lambda call: memory(call.text)
     project.set(translate=WHOLE | {"target": code}).write([{"text": source} for source, _ in pairs])
@@ -27,6 +27,7 @@ def rejected_tokens(project, endpoint, pairs, code):
 
 def mending_shares(project, endpoint, chunks, code):
     """Drop a paragraph from each chunk's first translation, and return the share of each chunk that is asked again."""
+    chunks = [chunk for chunk, own in zip(chunks, faults(map(damage.texts, chunks), code), strict=True) if not own]
     rng, pairs = random.Random(0), list(map(damage.texts, chunks))
     memory = Memory(pairs, code)
     first = {damage.texts(chunk)[0]: damage.damaged("dropped", chunk, None, code, rng) for chunk in chunks}

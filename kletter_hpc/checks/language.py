@@ -104,7 +104,7 @@ class LanguageCheck:
         return load_identifier(self._model).likeliest(sample) not in self._accepted
 
     def _is_other_language(self, source: Side, passage: Side) -> bool:
-        new = [word for word in passage.words if word not in source.vocabulary and not word.isdigit()]
+        new = [word for word in passage.words if word not in source.full_vocabulary and not word.isdigit()]
         if len(new) < max(5, 0.5 * len(passage.words)) or passage.length < _FEWEST_LETTERS:
             return False
         # Identifiers err on short, informal text, where a few common words of the target are the better sign.

@@ -58,6 +58,11 @@ class Side:
         return set(self.words)
 
     @cached_property
+    def full_vocabulary(self) -> set[str]:
+        """Return the words of the prose and of the protected parts."""
+        return self.vocabulary.union(words(self.text))
+
+    @cached_property
     def lines(self) -> list[str]:
         return [line for line in self.body.splitlines() if line.strip()]
 

@@ -52,7 +52,7 @@ def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
     def work(attempt: Attempt) -> None:
         try:
             stage.label(run, task)
-        except (PermanentError, MissingFile):  # The stored plan is lost, or a slower process has written an old one.
+        except PermanentError, MissingFile:  # The stored plan is lost, or a slower process has written an old one.
             Graph(run)
             stage.label(run, task)  # This raises if the task is outdated.
         if stage.reads_usage:

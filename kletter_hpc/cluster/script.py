@@ -63,7 +63,7 @@ def interpreter(config: SiteConfig, asked: Resources) -> str:
     return f"{asked.container or ''} {shlex.quote(path)}".strip()
 
 
-def executor(config: SiteConfig, needs: Needs, name: str, throttle: int | None = None) -> "submitit.SlurmExecutor":
+def executor(config: SiteConfig, needs: Needs, name: str, throttle: int | None = None) -> submitit.SlurmExecutor:
     """Return a submitit executor for jobs with these needs. `throttle` limits an array's running tasks."""
     import submitit
 

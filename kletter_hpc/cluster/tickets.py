@@ -74,7 +74,7 @@ class Ticket(Record):
         folder = self.folder or run.path
         return folder == run.path or not (folder / "jobs").exists() or folder.samefile(run.path)
 
-    def claim(self, run: Folder, earlier: list["Ticket"]) -> bool:
+    def claim(self, run: Folder, earlier: list[Ticket]) -> bool:
         """Take the next number, and return False if another process has taken it first."""
         self.number, self.folder = earlier[-1].number + 1 if earlier else 0, run.path
         if not files.create(self._path(run), self.encode()):

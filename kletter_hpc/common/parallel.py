@@ -7,10 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def cores() -> int:
@@ -18,7 +14,7 @@ def cores() -> int:
     return min(len(os.sched_getaffinity(0)), int(os.environ.get("SLURM_CPUS_PER_TASK", 1 << 20)))
 
 
-def batched(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[list[T]]:
+def batched[T](items: Iterable[T], size_of: Callable[[T], int], size: int) -> Iterator[list[T]]:
     """Yield the items in batches, ending each batch once the sizes of its items add up to `size`."""
     batch, total = [], 0
     for item in items:
@@ -31,13 +27,13 @@ def batched(items: Iterable[T], size_of: Callable[[T], int], size: int) -> Itera
         yield batch
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """Return up to `count` evenly spaced items. Corpora are often ordered by topic, so the first ones would mislead."""
     count = min(count, len(items))
     return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
 
 
-def ordered_map(pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
+def ordered_map[T, R](pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
     """Yield the results of `function` in the order of the items, submitting at most `ahead` items in advance."""
     pending: deque[Future[R]] = deque()
     for item in items:

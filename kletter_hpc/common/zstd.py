@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 from kletter_hpc.common.errors import damaged
 
 # `zstd --long=31` writes a window of 2 GiB, which a reader refuses unless it is told otherwise.
-_ANY_WINDOW = {zstd.DecompressionParameter.window_log_max: 31}
+_ANY_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 
 
 def _with_checksum(level: int) -> dict[int, int]:

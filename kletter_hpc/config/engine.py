@@ -76,11 +76,11 @@ class EngineConfig(Table):
         """Return those of `args` that change what the model writes. They are fixed once a run has translated."""
         return self.args
 
-    def context_length(self, setup: "EngineSetup") -> int | None:
+    def context_length(self, setup: EngineSetup) -> int | None:
         """Return the most tokens that a prompt and its reply may have together, if that is known."""
         return None
 
-    def check(self, setup: "EngineSetup", thorough: bool) -> list[str]:
+    def check(self, setup: EngineSetup, thorough: bool) -> list[str]:
         """Raise what would stop the engine in this environment, and return warnings."""
         return []
 
@@ -88,7 +88,7 @@ class EngineConfig(Table):
         """Keep the engine apart from others on its node, and return the folder of its compile caches if it has one."""
         return None
 
-    def start(self, setup: "EngineSetup") -> "Engine":
+    def start(self, setup: EngineSetup) -> Engine:
         """Start the engine. This is called inside the event loop that will use it."""
         raise NotImplementedError
 

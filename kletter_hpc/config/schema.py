@@ -102,7 +102,7 @@ class Config(SiteConfig):
         tables = self.model_dump(mode="json", exclude={"tune", "redo"}, exclude_defaults=True)
         return tables | {"folder": str(self.folder)}
 
-    def varied(self, variant: Variant) -> "Config":
+    def varied(self, variant: Variant) -> Config:
         """Return a copy of this config with a variant's changes applied, without [tune] and [redo]."""
         return Config.model_validate(variant.applied_to(self.tables()))
 

@@ -67,7 +67,7 @@ class CTranslate2Config(EngineConfig):
             converted(setup.model)
         return []
 
-    def start(self, setup: EngineSetup) -> "CTranslate2Engine":
+    def start(self, setup: EngineSetup) -> CTranslate2Engine:
         return CTranslate2Engine(self, setup)
 
 

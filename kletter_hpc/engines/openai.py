@@ -31,7 +31,7 @@ _WATCH_LAST = 3000
 class OpenAIConfig(EngineConfig):
     is_remote = True
 
-    def start(self, setup: EngineSetup) -> "OpenAIEngine":
+    def start(self, setup: EngineSetup) -> OpenAIEngine:
         return OpenAIEngine(self, setup)
 
     @model_validator(mode="after")

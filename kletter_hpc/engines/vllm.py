@@ -99,7 +99,7 @@ class VllmConfig(EngineConfig):
             os.environ.setdefault(name, str(caches / name.lower()))
         return caches
 
-    def start(self, setup: EngineSetup) -> "VllmEngine":
+    def start(self, setup: EngineSetup) -> VllmEngine:
         return VllmEngine(self, setup)
 
 

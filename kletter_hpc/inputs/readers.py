@@ -10,11 +10,11 @@ import json
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from compression import zstd
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from compression import zstd
 from pydantic_core import from_json
 
 from kletter_hpc.common.errors import KletterError

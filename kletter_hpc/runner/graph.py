@@ -7,7 +7,7 @@ few for each stage plus one for each manifest that its summary lacks.
 
 import glob
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint
@@ -18,8 +18,6 @@ from kletter_hpc.store.commit import StoredFile, whole_names
 from kletter_hpc.store.folder import Folder, PlannedTask, StagePlan
 from kletter_hpc.store.migrations import TaskNames
 from kletter_hpc.store.stage import Needs, Stage, Task
-
-F = TypeVar("F", bound=Folder)
 
 
 class Halted(KletterError):
@@ -179,7 +177,7 @@ def _lost(subject: str) -> str:
     )
 
 
-def load_plans(run: F) -> F:
+def load_plans[F: Folder](run: F) -> F:
     """Derive the plans of a folder and of those inside it, so that their results can be read."""
     for ancestor in reversed(run.ancestors):
         Graph(ancestor)

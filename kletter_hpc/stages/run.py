@@ -86,6 +86,6 @@ class RunFolder(Folder):
         return self.settings.config
 
     @property
-    def corpus(self) -> "RunFolder":
+    def corpus(self) -> RunFolder:
         """Return the run whose index and prepared rows hold every document."""
         return self

@@ -72,7 +72,7 @@ class Heartbeat(Record):
     """Pairs of a time and the useful tokens produced by then. Their spacing grows as the attempt goes on."""
     unsaved_seconds: float = 0
     """The engine time spent on the requests in flight, which would be lost if the attempt were killed now."""
-    earlier: list["Heartbeat"] = Field(default=[])
+    earlier: list[Heartbeat] = Field(default=[])
     """The task's ended attempts. The one that finishes copies them here, so that readers open one file per task."""
 
     @property

@@ -7,12 +7,8 @@ import tempfile
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
 
 from kletter_hpc.common.errors import KletterError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _THREADS = 16
 
@@ -62,11 +58,11 @@ def size(path: Path) -> int | None:
     """Return a file's size, or None if it does not exist."""
     try:
         return path.stat().st_size
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 
-def in_threads(function: Callable[[T], R], items: Collection[T]) -> list[R]:
+def in_threads[T, R](function: Callable[[T], R], items: Collection[T]) -> list[R]:
     """Apply an I/O-bound function to every item in threads, which hides the latency of a network file system."""
     if len(items) < _THREADS:
         return list(map(function, items))
@@ -87,7 +83,7 @@ def names(folder: Path, suffix: str = "") -> list[str]:
     """Return the sorted names in a folder that end in `suffix`, with that suffix removed."""
     try:
         found = os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     return sorted(name.removesuffix(suffix) for name in found if name.endswith(suffix) and name[0] != ".")
 

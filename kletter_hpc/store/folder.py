@@ -47,7 +47,7 @@ class Folder:
     settings_type: ClassVar[type[Settings]]
     command: ClassVar[str]
     """The command that works on this kind of folder on SLURM."""
-    stand_ins: ClassVar[dict[str, "Stage[Any]"]] = {}
+    stand_ins: ClassVar[dict[str, Stage[Any]]] = {}
     """The stages that replace others in this kind of folder, by the name of the stage that each replaces."""
 
     def __init__(self, path: Path) -> None:
@@ -84,7 +84,7 @@ class Folder:
         return self.settings.config
 
     @property
-    def ancestors(self) -> list["Folder"]:
+    def ancestors(self) -> list[Folder]:
         """Return the folders inside this one whose results it builds on, the nearest first."""
         return []
 

@@ -220,5 +220,5 @@ def _read(path: Path) -> Json:
     """Return nothing for a missing or damaged file, which the readers of the current format then report."""
     try:
         return from_json(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from kletter_hpc.common.errors import MissingFile, PermanentError
 from kletter_hpc.store import files
@@ -15,7 +15,6 @@ from kletter_hpc.store.commit import Manifest, StoredFile
 from kletter_hpc.store.folder import Folder, PlannedTask, StagePlan
 from kletter_hpc.store.record import Record
 
-M = TypeVar("M", bound=Manifest)
 Worker = Callable[[Attempt], None]
 """A function that does one task and commits it."""
 
@@ -29,7 +28,7 @@ class Task:
 
     settings: object = None
     """The JSON values that decide the task's result, besides the settings of its stage."""
-    reads: dict["Stage[Any]", list[str]] = field(default_factory=dict)
+    reads: dict[Stage[Any], list[str]] = field(default_factory=dict)
     """The labels of the tasks that this task reads, by stage. It reads all tasks of a stage that is not listed."""
     size: int = 0
     """The amount of work, in the units of the task's heartbeat. The time left is estimated from it."""
@@ -47,14 +46,14 @@ class Needs:
     """A function that returns the [slurm] values that follow from the rest of the config."""
 
 
-class Summary(Record, Generic[M]):
+class Summary[M: Manifest](Record):
     """A copy of a stage's manifests in one file, so that no reader has to open thousands."""
 
     manifests: dict[str, M]
 
 
 @dataclass(frozen=True, eq=False)
-class Stage(Generic[M]):
+class Stage[M: Manifest]:
     """One step of a pipeline. Its functions take the folder, unless their description says otherwise."""
 
     name: str
@@ -62,7 +61,7 @@ class Stage(Generic[M]):
     needs: Needs
     manifest: type[M]
     """The type of its manifests, with the fields that other stages look up and that its summary holds."""
-    reads: tuple["Stage[Any]", ...] = ()
+    reads: tuple[Stage[Any], ...] = ()
     settings: Callable[[Any], object] | None = lambda _run: None
     """A function that returns the JSON values that decide the results. If None, tasks are named by label alone."""
     tasks: Callable[[Any], dict[str, Task] | None] = lambda _run: {ONLY: Task()}

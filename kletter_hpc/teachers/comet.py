@@ -24,7 +24,7 @@ def fits(source_tokens: int, target_tokens: int) -> bool:
     return source_tokens + target_tokens <= 500  # COMET cuts the pair at 512 tokens, its own marks included.
 
 
-def resolve(name: str, base: Path, pinned: "Model | None", pinned_encoder: "Model | None") -> tuple["Model", "Model"]:
+def resolve(name: str, base: Path, pinned: Model | None, pinned_encoder: Model | None) -> tuple[Model, Model]:
     import yaml
 
     from kletter_hpc.common import hub

@@ -45,7 +45,7 @@ class _Process:
         )
         self.gpus: int = self._read()
 
-    def wait_until_ready(self) -> "_Process":
+    def wait_until_ready(self) -> _Process:
         self._read()
         return self
 

@@ -21,7 +21,7 @@ def fits(source_tokens: int, target_tokens: int) -> bool:
     return max(source_tokens, target_tokens) <= 126  # The model was trained on 128 tokens a side.
 
 
-def resolve(name: str, base: Path, pinned: "Model | None", _encoder: "Model | None") -> tuple["Model", "Model"]:
+def resolve(name: str, base: Path, pinned: Model | None, _encoder: Model | None) -> tuple[Model, Model]:
     from kletter_hpc.common import hub
 
     model = hub.resolve(name, base, weights=True, pinned=pinned)

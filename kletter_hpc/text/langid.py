@@ -38,8 +38,6 @@ class BuiltIn:
     def __init__(self) -> None:
         from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-        if not hasattr(LanguageIdentifier, "from_model_file"):
-            raise KletterError("identifying languages needs py3langid 0.4, which cannot share COMET's environment")
         self._model = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
         self.known = set(map(_short_code, self._model.labels))
 

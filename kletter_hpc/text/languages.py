@@ -64,7 +64,7 @@ def language(code: str, name: str | None = None) -> Language:
         locale = Locale.parse(code.replace("-", "_"))
         script = locale.script if len(code.replace("-", "_").partition("_")[2]) >= 4 else None
         code, name = locale.language, name or locale.english_name
-    except (ValueError, UnknownLocaleError):
+    except ValueError, UnknownLocaleError:
         name = name or Locale("en").languages.get(code.lower())
     if not name:
         raise KletterError(

@@ -46,10 +46,10 @@ class Sentences(NamedTuple):
     """Whether a line begins at each cut. There is one cut more than there are sentences."""
     texts: list[str]
 
-    def part(self, start: int, end: int) -> "Sentences":
+    def part(self, start: int, end: int) -> Sentences:
         return Sentences(self.lengths[start:end], self.breaks[start : end + 1], self.texts[start:end])
 
-    def mirrored(self) -> "Sentences":
+    def mirrored(self) -> Sentences:
         return Sentences(self.lengths[::-1], self.breaks[::-1], self.texts[::-1])
 
 

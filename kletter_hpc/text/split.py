@@ -47,7 +47,7 @@ def splitter() -> str:
     """Return the name of the sentence splitter to use. blingfire installs anywhere, but runs only on x86-64."""
     try:
         import blingfire  # noqa: F401
-    except (ImportError, OSError):
+    except ImportError, OSError:
         return "sentencex"
     return "blingfire"
 

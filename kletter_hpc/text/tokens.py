@@ -80,7 +80,7 @@ class Tokenizer(Counter):
             found = super().count_each([" " + word for word in new] + [words[0] for words in split])
             fresh = dict(zip(new, found, strict=False))
             for first, (_, *words) in zip(found[len(new) :], split, strict=True):
-                counts.append(first + sum(map(fresh.get, words, map(known.get, words))))  # type: ignore[arg-type]
+                counts.append(first + sum(map(fresh.get, words, map(known.get, words), strict=True)))  # type: ignore[arg-type]
             if len(known) < _REMEMBERED_WORDS:
                 known.update((word, count) for word, count in fresh.items() if len(word) < 40)
         return counts

@@ -2,11 +2,11 @@
 
 import gzip
 import io
+from compression import zstd
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from compression import zstd
 
 from kletter_hpc import KletterError
 from kletter_hpc.stages.prepare import plan

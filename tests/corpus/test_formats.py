@@ -2,11 +2,11 @@ import datetime
 import decimal
 import gzip
 import json
+from compression import zstd
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from compression import zstd
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 

@@ -71,5 +71,8 @@ class Memory:
                 cuts = [0, *(end.end() for end in _SENTENCE_END.finditer(translation)), len(translation)]
                 places = (offset * len(translation) / len(source) for offset in (start, start + len(part)))
                 first, last = (min(cuts, key=lambda cut: abs(cut - place)) for place in places)
+                if first == last:  # The part is shorter than a sentence, so it gets as much text from the same place.
+                    first = round(start * len(translation) / len(source))
+                    last = first + len(part)
                 return translation[first:last].strip()
         return part

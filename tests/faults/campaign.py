@@ -106,7 +106,7 @@ def attempt(config, step, fault=lambda: None):
         fault()
         try:
             getattr(kletter_hpc, step[0])(config, until=step[1])
-        except (KletterError, OSError):
+        except KletterError, OSError:
             os._exit(STOPPED)
         if step[1] not in ("prepare", "index") and step != ("redo", "translate"):
             result = kletter_hpc.verify(config.with_name("out" if step[0] == "run" else "out-redo"))

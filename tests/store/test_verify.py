@@ -1,8 +1,8 @@
 import json
 import shutil
+from compression import zstd
 
 import pytest
-from compression import zstd
 
 import kletter_hpc
 from kletter_hpc.common.hashing import sha256

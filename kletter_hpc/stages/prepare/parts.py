@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 import orjson
-from kletter_hpc.common.zstd import compress_frame, decompress_frame
 from pydantic import BaseModel
 
-from kletter_hpc.common.errors import damaged
+from kletter_hpc.common.zstd import compress_frame, decompress_frame
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.store.commit import Manifest
 

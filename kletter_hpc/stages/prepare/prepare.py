@@ -49,7 +49,7 @@ def prepare(run: RunFolder, attempt: Attempt) -> None:
 
 
 @contextmanager
-def part_writer(run: RunFolder, attempt: Attempt) -> Iterator["_PartWriter"]:
+def part_writer(run: RunFolder, attempt: Attempt) -> Iterator[_PartWriter]:
     """Yield a writer of parts, and commit the rows that it was given when the block ends."""
     attempt.folder.mkdir(parents=True)
     with (path := attempt.folder / "parts.zst").open("xb") as output:

@@ -3,12 +3,12 @@
 They come from the translation itself, and from the signals that the translate stage stored about it and its source.
 """
 
+from compression import zstd
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from compression import zstd
-from functools import partial
 from numpy.typing import NDArray
 
 from kletter_hpc.stages.quality import scan as kinds

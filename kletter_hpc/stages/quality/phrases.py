@@ -63,7 +63,7 @@ class PhraseModel:
         )
 
     @classmethod
-    def fit(cls, matrices: Bags, scores: Floats, groups: NDArray[np.intp]) -> "PhraseModel":
+    def fit(cls, matrices: Bags, scores: Floats, groups: NDArray[np.intp]) -> PhraseModel:
         """Return a model that is fitted to the scores. A document counts as good if it scores above the median."""
         matrix = _normalised(matrices)
         used, matrix.indices = _renumbered(matrix.indices, matrix.shape[1])

@@ -53,7 +53,7 @@ class _Data:
     scores: Floats
     groups: NDArray[np.intp]
 
-    def where(self, chosen: NDArray[np.bool_]) -> "_Data":
+    def where(self, chosen: NDArray[np.bool_]) -> _Data:
         columns = {name: values[chosen] for name, values in self.columns.items()}
         return _Data(columns, phrases.rows(self.bags, chosen), self.scores[chosen], self.groups[chosen])
 

@@ -7,10 +7,9 @@ from typing import BinaryIO
 
 import msgspec
 import numpy as np
-from kletter_hpc.common.zstd import compress_frame, decompress_frame
 
-from kletter_hpc.common.errors import damaged
 from kletter_hpc.common.hashing import hash64
+from kletter_hpc.common.zstd import compress_frame, decompress_frame
 from kletter_hpc.config.release import VALIDATION
 from kletter_hpc.stages.documents import source_reader
 from kletter_hpc.stages.release.plan import members

@@ -1,7 +1,6 @@
 """The files of a translated shard: their records, and reading them through the shard's manifest."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,8 +11,6 @@ from kletter_hpc.stages.prepare.parts import Stratum
 from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
-
-T = TypeVar("T")
 
 TRANSLATED, REJECTED, SIGNALS, CANDIDATES = "translated.zst", "rejected.zst", "signals.zst", "candidates.zst"
 Chunks = list[tuple[int, int, int, int]]
@@ -150,7 +147,7 @@ class ShardManifest(Manifest):
     def read_signals(self, run: Folder) -> Iterator[Signals]:
         return decode(Signals, self.lines(run, SIGNALS))
 
-    def read_statistics(self, run: Folder) -> "ShardStatistics":
+    def read_statistics(self, run: Folder) -> ShardStatistics:
         return ShardStatistics.read(self.file(run, "statistics.json"))
 
 
@@ -169,7 +166,7 @@ class ShardStatistics(Record):
     """A histogram of the ratio of a translation's characters to its source's."""
 
 
-def decode(record_type: type[T], lines: Iterable[bytes]) -> Iterator[T]:
+def decode[T](record_type: type[T], lines: Iterable[bytes]) -> Iterator[T]:
     return map(msgspec.json.Decoder(record_type).decode, lines)
 
 

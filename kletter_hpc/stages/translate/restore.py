@@ -88,7 +88,7 @@ def _intact_without_manifest(run: RunFolder, attempt: Attempt) -> dict[str, Path
 def _is_whole(path: Path) -> bool:
     try:
         return sum(1 for _ in read_lines(path)) > 0
-    except (KletterError, FileNotFoundError):
+    except KletterError, FileNotFoundError:
         return False
 
 

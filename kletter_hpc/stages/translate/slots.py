@@ -3,9 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Slots:
@@ -22,7 +19,7 @@ class Slots:
         self._free.release()
         self._leave()
 
-    async def without_slot(self, event: Awaitable[T]) -> T:
+    async def without_slot[T](self, event: Awaitable[T]) -> T:
         """Wait for something, and let other work have the slot meanwhile, so that the engine stays full."""
         self.give_back()
         result = await event
