@@ -78,6 +78,10 @@ class Checker:
         """Return the output without what the model put around it, such as a label or a code fence."""
         return self._wording.unwrap(source, output)
 
+    def is_identified(self, output: str) -> bool:
+        """Return whether the identifier names the target language. `check` gives a short text the benefit of a doubt."""
+        return self._language.is_identified(output)
+
     def check(
         self,
         source: str,
@@ -92,7 +96,7 @@ class Checker:
 
         `finish` is the engine's reason for ending the output. If the model was shown the end of the previous chunk's
         translation, `translated_before` is that text and `source_before` is the source that precedes this chunk. With
-        `learn`, a flawless translation counts towards the length ratio that later ones are judged by.
+        `learn`, a flawless translation counts towards the length ratio, if the languages' data does not give it.
         """
         if finish != "stop" and len(output) < _WORTH_KEEPING:
             return failure(source, output, *_unfinished_faults(source, output, finish))
@@ -114,9 +118,10 @@ class Checker:
 
     def _ratio(self, source: str, output: str) -> float:
         """Return the length ratio to expect. Until that of an unknown language is learnt, the output has a say."""
-        usual = self._output_letters / self._source_letters
         if self._source.length and self._target.length:
-            return usual
+            # A verdict that does not depend on earlier ones is the same after a kill as in an undisturbed run.
+            return length_ratio(self._source, self._target)
+        usual = self._output_letters / self._source_letters
         leeway = 1 + _UNKNOWN_RATIO * _PRIOR_LETTERS / self._source_letters
         own = (letters(output) + 1) / (letters(source) + 1)
         return usual * min(max(math.sqrt(own / usual), 1 / leeway), leeway)

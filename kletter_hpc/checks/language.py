@@ -46,7 +46,10 @@ class LanguageCheck:
         """Return whether a text is in the target language."""
         if self._target.common_words and len(self._target.common_words & text.vocabulary) < 2:
             return False
-        return load_identifier(self._model).likeliest(text.prose[:_CONFIRMING_CHARACTERS]) in self._accepted
+        return self.is_identified(text.prose)
+
+    def is_identified(self, text: str) -> bool:
+        return load_identifier(self._model).likeliest(text[:_CONFIRMING_CHARACTERS]) in self._accepted
 
     def _foreign_letters(self, text: str) -> set[str]:
         """Return the letters of scripts that the target does not use. Any language may quote Latin letters."""
@@ -101,7 +104,7 @@ class LanguageCheck:
     def _looks_foreign(self, sample: str) -> bool:
         if self._target.common_words and self._plainly_target(words(sample)):
             return False
-        return load_identifier(self._model).likeliest(sample) not in self._accepted
+        return not self.is_identified(sample)
 
     def _is_other_language(self, source: Side, passage: Side) -> bool:
         new = [word for word in passage.words if word not in source.full_vocabulary and not word.isdigit()]

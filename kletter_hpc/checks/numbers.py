@@ -58,7 +58,8 @@ def _are_alike(first: str, second: str) -> bool:
 def _conversions(source: str, numbers: set[str]) -> tuple[set[str], set[str]]:
     """Return the source's times and measures that the output gives in other units, and the numbers that they became."""
     times = {hour: str(int(hour) % 12 + 12 * (half in "pP")) for hour, _, half in _TIME.findall(source)}
-    converted, conversions = set(times), set(times.values())
+    given = {part.lstrip("0") for number in numbers for part in _DIGITS.findall(number)}
+    converted, conversions = {hour for hour in times if times[hour].lstrip("0") in given}, set(times.values())
     values = {each: float(plain) for each in numbers if _DECIMAL.fullmatch(plain := each.replace(",", "."))}
     for number, unit in _MEASURE.findall(source)[:_MOST_NUMBERS]:
         value = float(number.replace(",", ""))

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _PLAIN_DIFFERENCE = 120
 """A line whose translation differs by more letters than this could hide a dropped paragraph."""
 _OWN_RATIO = 1.2
 """The factor by which a text's own length ratio may differ from the usual one."""
+_WORTH_ANOTHER_SEARCH, _TELLING_PAIRS, _TELLING_LETTERS = 0.06, 8, 50
 _LARGEST_SEARCH = 60_000
 _MOST_UNEQUAL = 30
 
@@ -100,7 +102,22 @@ def align(left: Measured, right: Measured, usual_ratio: float, longest: float = 
             )
         ]
     wholes = [(side.lines[0][0], side.lines[-1][1]) for side in (left, right)]
-    return _search(left, right, wholes[0], wholes[1], math.sqrt(ratio * usual_ratio))
+    pairs = _search(left, right, wholes[0], wholes[1], ratio := math.sqrt(ratio * usual_ratio))
+    # The totals cannot tell a terse translation from one with a gap, but the pairs can.
+    if abs(math.log(offset := _typical_offset(pairs))) > _WORTH_ANOTHER_SEARCH:
+        ratio = min(max(ratio * offset, usual_ratio / _OWN_RATIO), usual_ratio * _OWN_RATIO)
+        return max(pairs, _search(left, right, wholes[0], wholes[1], ratio), key=_evidence)
+    return pairs
+
+
+def _typical_offset(pairs: list[Pair]) -> float:
+    """Return the factor by which most translated passages are longer than expected, or 1 if they are too few to say."""
+    factors = [1 + pair.surplus / pair.length for pair in pairs if pair.length >= _TELLING_LETTERS and not pair.gap]
+    return max(median(factors), 0.1) if len(factors) >= _TELLING_PAIRS else 1
+
+
+def _evidence(pairs: list[Pair]) -> float:
+    return sum(pair.evidence or 0 for pair in pairs)
 
 
 def _plain_pairs(left: Measured, right: Measured, sources: list[Span], targets: list[Span], ratio: float) -> list[Pair]:

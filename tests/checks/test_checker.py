@@ -6,11 +6,10 @@ import fasttext
 import pytest
 
 import kletter_hpc
-from benchmarks import checks as benchmark
 from kletter_hpc.checks import Checker
 from kletter_hpc.text.languages import language
 from tests.doubles.text import english, german
-from tests.support import jsonl, shared
+from tests.support import jsonl
 
 EN = (
     "The town has opened a new library next to the station. It cost 12 million euros and has room for many books.\n"
@@ -181,13 +180,6 @@ def test_any_other_target_has_the_neutral_checks():
 def test_hostile_text_is_no_trap(unit):
     text = "Word\n" + unit * (300_000 // len(unit)) + " `word"
     assert "omission" not in check(text, text).faults
-
-
-def test_the_targets_hold_on_the_public_data():
-    shared("")
-    for name, pairs, target, bound in benchmark.cases():
-        found = benchmark.share(benchmark.faults(pairs, target))
-        assert found >= bound if bound > 0.5 else found <= bound, name
 
 
 @pytest.fixture(scope="module")

@@ -43,6 +43,21 @@ def test_sentences_that_are_wrapped_over_lines_are_translated_whole(t5):
     assert wrapped.replace("\n", " ") == flowing and wrapped.count("\n") == 3
 
 
+def test_what_the_vocabulary_cannot_spell_is_carried_over(t5):
+    kept = ["Wałęsa", "≤ 5 μm", "10²", "東京", "🙂"]
+    sentences = [
+        "The president Wałęsa lives in a small house.",
+        "All particles of ≤ 5 μm pass through the filter.",
+        "The garden has about 10² flowers.",
+        "The name of the city is written 東京 in Japan.",
+        "We are very happy 🙂 about the new house.",
+    ]
+    t5.write([{"text": sentence} for sentence in sentences])
+    t5.run()
+    for sentence, text, part in zip(sentences, t5.texts(), kept, strict=True):
+        assert part in text and "⁇" not in text and text != sentence
+
+
 def test_a_language_that_t5_lacks_is_refused(t5):
     t5.set(translate={"target": "pl"}).write([{"text": "Good morning."}])
     with pytest.raises(KletterError, match="no task 'translation_en_to_pl'"):

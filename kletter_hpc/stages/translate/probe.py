@@ -7,6 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from kletter_hpc.checks import Verdict
 from kletter_hpc.engines.base import EngineError, RequestError
 
+UNIDENTIFIED = "unidentified"
+"""The warning on a probe that has passed the checks, but that the identifier takes for another language."""
+
 
 class Probe:
     """A sender of probes, which waits up to `patience` seconds for an engine that is down."""
@@ -35,16 +38,16 @@ class Probe:
         return self._last_outage >= moment
 
     async def _run(self) -> str | None:
-        passes, failures = 0, []
+        passes, wrong_languages, failures = 0, 0, []
         for sentence in self._sentences:
             if (verdict := await self.patiently(sentence)).faults:
                 failures.append((sentence, verdict))
-            passes += not verdict.faults
+            passes += not verdict.faults and UNIDENTIFIED not in verdict.warnings
             # A short sentence may pass in any language, so one pass does not outweigh two in the wrong one.
-            wrong_languages = sum("wrong_language" in each.faults for _, each in failures)
+            wrong_languages += "wrong_language" in verdict.faults
             if passes > wrong_languages:
                 return None
-        if passes >= max(wrong_languages, 1):
+        if passes >= wrong_languages and len(failures) < len(self._sentences):
             return None
         sentence, verdict = failures[0]
         return (

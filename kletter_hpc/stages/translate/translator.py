@@ -15,7 +15,7 @@ from kletter_hpc.config.translate import Budget
 from kletter_hpc.engines.base import Engine, Request, RequestError
 from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.draft import Draft, Passage, Translation
-from kletter_hpc.stages.translate.probe import Probe
+from kletter_hpc.stages.translate.probe import UNIDENTIFIED, Probe
 from kletter_hpc.stages.translate.prompt import Context, Prompt
 from kletter_hpc.stages.translate.retries import RetrySettings
 from kletter_hpc.text import protect
@@ -72,7 +72,7 @@ class Translator:
         sentence = self._probes[0]
         if not (verdict := await self.probe.patiently(sentence)).faults:
             self.observe(self._counter.count(sentence), self._counter.count(verdict.text))
-        elif "wrong_language" in verdict.faults:
+        if "wrong_language" in verdict.faults or UNIDENTIFIED in verdict.warnings:
             await self.probe.confirm()
 
     def observe(self, source_tokens: int, output_tokens: int) -> None:
@@ -199,7 +199,10 @@ class Translator:
 
     async def _translate_probe(self, sentence: str) -> Verdict:
         job = Job(sentence, self._counter.count(sentence), _PROBE_BUDGET, Context(), urgent=True)
-        return (await self._ask(job, sentence, job.context, RetrySettings()))[0]
+        verdict, _ = await self._ask(job, sentence, job.context, RetrySettings())
+        if not verdict.faults and not self._checker.is_identified(verdict.text):
+            verdict.warnings.append(UNIDENTIFIED)
+        return verdict
 
 
 def context_after(source: str, translation: str | None, limit: int, counter: Counter) -> Context:
