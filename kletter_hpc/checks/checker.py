@@ -79,7 +79,7 @@ class Checker:
         return self._wording.unwrap(source, output)
 
     def is_identified(self, output: str) -> bool:
-        """Return whether the identifier names the target language. `check` gives a short text the benefit of a doubt."""
+        """Return whether the identifier names the target language. `check` is more lenient with a short text."""
         return self._language.is_identified(output)
 
     def check(

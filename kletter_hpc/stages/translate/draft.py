@@ -14,6 +14,8 @@ _NARROWER = 0.7
 _SAME_LENGTH = 1.25
 # Asked for by itself, a doubted passage is judged as a whole page. Only these faults are then surer than before.
 _NEVER_HELD = {"wrong_language", "refusal"}
+# These may have come from a passage that has since been replaced.
+_ABOUT_THE_WHOLE = {"lines", "length", "numbers", "added_url"}
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +99,7 @@ class Draft:
 
     def reopen(self, verdict: Verdict) -> list[Passage]:
         """Take the verdict on the joined passages, and return those that have a sure fault after all."""
+        self.warnings -= _ABOUT_THE_WHOLE
         self.passages = [whole := Passage(0, len(self.source), retry=RetrySettings(warm=True))]
         return self.take(whole, verdict, is_last_try=True)
 
