@@ -3,11 +3,14 @@
 `load` runs in the teacher's own environment, so the top of this module imports only the standard library.
 """
 
+import functools
+import importlib
 import logging
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -43,10 +46,16 @@ def resolve(name: str, base: Path, pinned: Model | None, pinned_encoder: Model |
     return model, hub.resolve(encoder, settings.parent, pinned=pinned_encoder)
 
 
+def import_comet() -> ModuleType:
+    # COMET imports this private class of functools, which Python 3.14 has replaced by a plain tuple.
+    vars(functools).setdefault("_HashedSeq", tuple)
+    return importlib.import_module("comet")
+
+
 def load(checkpoint: Path, encoder: str, device: str) -> Callable[[list[list[str]]], list[float]]:
-    import comet
     import yaml
 
+    comet = import_comet()
     # The checkpoint names its encoder by a Hub name, which an offline node cannot look up.
     settings = yaml.safe_load((checkpoint.parents[1] / "hparams.yaml").read_text()) | {"pretrained_model": encoder}
     with tempfile.TemporaryDirectory() as folder:

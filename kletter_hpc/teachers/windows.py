@@ -37,7 +37,7 @@ class WindowCutter:
         # The teacher sees for itself what is missing from a pair that it can read whole.
         if source.strip() and target.strip() and self._fit(source, target):
             return [Window(source.strip(), target.strip())]
-        pairs = align(Measured(source), Measured(target), self._ratio, _LONGEST_LINE)
+        pairs = align(Measured(source), Measured(target), self._ratio, _LONGEST_LINE, finest=True)
         source_tokens = self._counter.count_each([source[slice(*pair.source)] for pair in pairs])
         target_tokens = self._counter.count_each([target[slice(*pair.target)] for pair in pairs])
         has_both = [all(counts) for counts in zip(source_tokens, target_tokens, strict=True)]

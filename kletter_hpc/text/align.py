@@ -7,6 +7,7 @@ paired as they are. Only where they do not, as when a model has merged, split or
 import math
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -78,12 +79,16 @@ class Measured:
         return spans, Sentences(np.array(self.lengths(spans), np.float32) / ratio, np.array(breaks), texts)
 
 
-def align(left: Measured, right: Measured, usual_ratio: float, longest: float = 1000) -> list[Pair]:
+def align(
+    left: Measured, right: Measured, usual_ratio: float, longest: float = 1000, finest: bool = False
+) -> list[Pair]:
     """Return pairs of passages that cover a source and its translation in order.
 
     `usual_ratio` is the usual number of translated letters for each letter of the source. A line of more than `longest`
-    letters is cut into sentences even if it plainly matches.
+    letters is cut into sentences even if it plainly matches. Texts are cut only where the alignment is beyond doubt,
+    or with `finest` wherever it is likeliest.
     """
+    search = partial(_search, left, right, finest=finest)
     own_ratio = (right.length + SLACK) / (left.length + SLACK)
     ratio = min(max(own_ratio, usual_ratio / _OWN_RATIO), usual_ratio * _OWN_RATIO)
     # A few lines say little about the text's own ratio, and would excuse their own gaps.
@@ -96,17 +101,17 @@ def align(left: Measured, right: Measured, usual_ratio: float, longest: float = 
             pair
             for line in lines
             for pair in (
-                _search(left, right, line.source, line.target, ratio)
+                search(line.source, line.target, ratio)
                 if abs(line.surplus) > _PLAIN_DIFFERENCE or line.length > longest
                 else [line]
             )
         ]
     wholes = [(side.lines[0][0], side.lines[-1][1]) for side in (left, right)]
-    pairs = _search(left, right, wholes[0], wholes[1], ratio := math.sqrt(ratio * usual_ratio))
+    pairs = search(wholes[0], wholes[1], ratio := math.sqrt(ratio * usual_ratio))
     # The totals cannot tell a terse translation from one with a gap, but the pairs can.
     if abs(math.log(offset := _typical_offset(pairs))) > _WORTH_ANOTHER_SEARCH:
         ratio = min(max(ratio * offset, usual_ratio / _OWN_RATIO), usual_ratio * _OWN_RATIO)
-        return max(pairs, _search(left, right, wholes[0], wholes[1], ratio), key=_evidence)
+        return max(pairs, search(wholes[0], wholes[1], ratio), key=_evidence)
     return pairs
 
 
@@ -132,8 +137,8 @@ def _plain_pairs(left: Measured, right: Measured, sources: list[Span], targets: 
     return [] if any(second - first < 8 for first, second in pairwise(places)) else pairs
 
 
-def _search(left: Measured, right: Measured, source: Span, target: Span, ratio: float) -> list[Pair]:
-    """Align two spans sentence by sentence, and return the stretches between the firm cuts."""
+def _search(left: Measured, right: Measured, source: Span, target: Span, ratio: float, finest: bool) -> list[Pair]:
+    """Align two spans sentence by sentence, and return the stretches between the firm cuts, or between all cuts."""
     (source_spans, sources), (target_spans, targets) = left.sentences(source, 1), right.sentences(target, ratio)
     if sources.breaks.sum() == targets.breaks.sum() == 2:  # Within one line, the sentences often plainly match too.
         plain = _plain_pairs(left, right, source_spans, target_spans, ratio)
@@ -146,7 +151,7 @@ def _search(left: Measured, right: Measured, source: Span, target: Span, ratio: 
             gap = max(gap, before[0][previous.source] - before[0][cut.source], key=abs)
         elif previous.source == cut.source:
             gap = max(gap, before[1][cut.target] - before[1][previous.target], key=abs)
-        if cut.is_firm:
+        if cut.is_firm or finest:
             length = before[0][cut.source] - before[0][first.source]
             surplus = before[1][cut.target] - before[1][first.target] - length
             spans = _joined(source_spans, first.source, cut.source), _joined(target_spans, first.target, cut.target)

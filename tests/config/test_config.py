@@ -47,7 +47,7 @@ def test_a_secret_in_the_config_is_refused_and_not_repeated(project, tables):
     [
         ({"target": "Deutsch"}, "no language code"),
         ({"target": "en"}, "both English"),
-        ({"source": "pl"}, "translate.probes"),
+        ({"source": "sw"}, "translate.probes"),
         ({"prompt": "nowhere.toml"}, "translate.prompt"),
         ({"max_output_tokens": 500}, "would cut off"),
     ],

@@ -7,12 +7,14 @@ import json
 import sys
 from pathlib import Path
 
-import comet
 import pytorch_lightning
 import torch
 import transformers
 import yaml
-from comet.models import UnifiedMetric
+
+from kletter_hpc.teachers.comet import import_comet
+
+comet = import_comet()
 
 
 def build(folder):
@@ -22,7 +24,7 @@ def build(folder):
     transformers.AutoTokenizer.from_pretrained(base).save_pretrained(encoder)
     torch.manual_seed(0)
     options = {"input_segments": ["mt", "src"], "word_layer": 2, "hidden_sizes": [32], "final_activation": "Sigmoid"}
-    model = UnifiedMetric(pretrained_model=str(encoder), load_pretrained_weights=False, **options)
+    model = comet.models.UnifiedMetric(pretrained_model=str(encoder), load_pretrained_weights=False, **options)
     settings = dict(model.hparams, class_identifier="unified_metric")
     (folder / "hparams.yaml").write_text(yaml.safe_dump(settings))
     (folder / "checkpoints").mkdir()

@@ -95,7 +95,7 @@ def test_a_marian_model_is_converted_once_and_gives_what_transformers_gives(t5, 
         MarianConfig(vocab_size=pad + 1, d_model=64, dropout=0, scale_embedding=True, **sizes, **ids)
     )
     # It learns two sentences by heart, which shows that both vocabularies and the end mark are wired rightly.
-    sources = ["The children follow the river.", "People build a small house."]
+    sources = ["The children follow the river.", "The people build a small house."]
     targets = ["die Kinder folgen dem Fluss.", "Menschen bauen eine Schule."]
     batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
     batch["labels"][batch["labels"] == pad] = -100

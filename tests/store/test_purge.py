@@ -92,7 +92,7 @@ def test_a_shard_that_is_moved_away_is_still_read_and_comes_back(finished):
     assert len(list(kletter_hpc.documents(finished.config))) == 61
     assert "translated/000001.jsonl.zst are missing" in finished.status().notes[0]
     assert finished.run(until=None).complete and finished.verifies()
-    assert len(finished.split("unfiltered")) + len(finished.split("validation")) == 61
+    assert len(finished.split("unfiltered")) + len(finished.split("validation")) == 60  # "12" has no prose.
 
 
 def test_a_lost_translation_is_named_and_paid_for_again_only_on_request(finished, endpoint):
@@ -211,13 +211,13 @@ def test_a_purged_redo_is_not_translated_again(finished, endpoint):
 def test_a_split_is_counted_against_its_plan(finished):
     [path] = finished.out.glob("work/select/unfiltered-*.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"documents": 3}))
-    with pytest.raises(KletterError, match="the split unfiltered holds 3 documents, but its plan has 59"):
+    with pytest.raises(KletterError, match="the split unfiltered holds 3 documents, but its plan has 58"):
         finished.run(until=None)
     assert not finished.status().complete
 
     [path] = finished.out.glob("work/plan/unfiltered-*.json")
-    path.write_text(path.read_text().replace('"documents":59', '"documents":70'))
-    assert "there are 59 documents of the split unfiltered, not 70" in finished.cli("verify").stderr
+    path.write_text(path.read_text().replace('"documents":58', '"documents":70'))
+    assert "there are 58 documents of the split unfiltered, not 70" in finished.cli("verify").stderr
 
 
 def test_a_file_system_that_links_only_within_a_folder_is_refused_at_once(project, endpoint, monkeypatch):
@@ -246,4 +246,4 @@ def test_a_shard_of_which_nothing_is_left_is_named(finished, endpoint):
 def test_a_users_copy_of_a_split_stays(finished):
     shutil.copytree(finished.out / "splits/jsonl/unfiltered", finished.out / "splits/jsonl/mine")
     finished.set(select={"seed": 3}).run(until="select")
-    assert len(finished.split("mine")) == 59
+    assert len(finished.split("mine")) == 58
