@@ -17,7 +17,7 @@ from kletter_hpc.checks.numbers import has_changed_number
 from kletter_hpc.checks.protected import protection_findings
 from kletter_hpc.checks.side import Side
 from kletter_hpc.checks.wording import Wording
-from kletter_hpc.config.schema import Fault
+from kletter_hpc.config.checks import Fault
 from kletter_hpc.text.languages import Language, language, length_ratio
 from kletter_hpc.text.scripts import letters
 

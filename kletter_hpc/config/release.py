@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from kletter_hpc.config.checks import WarningName
 from kletter_hpc.config.table import Table
 
 VALIDATION = "validation"
@@ -39,7 +40,7 @@ class SelectConfig(Table):
     """
     tokens: PositiveInt | None = None
     """The token budget of each split that sets none; by default everything that passes the split's filter."""
-    exclude_warnings: list[str] = Field(default=[])
+    exclude_warnings: list[WarningName] = Field(default=[])
     """Leave documents with any of these warnings, such as `untranslated` or `numbers`, out of every split."""
     keep_unchanged: bool = False
     """Also admit documents of which nothing is translated, such as those that are all code."""

@@ -1,10 +1,11 @@
 """The whole config, and its [run] and [input] tables."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
 
+from kletter_hpc.config.checks import ChecksConfig
 from kletter_hpc.config.engine import AnyEngineConfig
 from kletter_hpc.config.quality import QualityConfig
 from kletter_hpc.config.release import ReportConfig, SelectConfig, TopicsConfig
@@ -35,27 +36,6 @@ class InputConfig(Table):
     """Hub name or folder of the tokenizer that turns token ids into text."""
     max_row_mb: PositiveInt = 64
     """The size limit of one row, in MiB. A larger row is rejected as `too_large`."""
-
-
-Fault = Literal[
-    "leaked_reasoning", "loop", "refusal", "leaked_prompt", "context_repeated", "commentary", "copied_source",
-    "wrong_language", "foreign_script", "garbled", "answer", "unrelated", "omission", "addition", "lost_protected",
-    "lost_url", "lost_markup",
-]  # fmt: skip
-
-
-class ChecksConfig(Table):
-    language_model: str | None = None
-    """The fastText file that identifies languages; by default a built-in identifier is used.
-
-    It may be local, or on the Hub as in `cis-lmu/glotlid/model_v3.bin`.
-    """
-    tolerate: list[Fault] = Field(default=[])
-    """Faults that only give a warning, instead of failing the translation."""
-    max_untranslated_share: Annotated[float, Field(ge=0, lt=1)] = 0.05
-    """Passages on which every try failed stay in the source language, if they are at most this share of their
-    document's characters. A document with more is rejected.
-    """
 
 
 class Config(SiteConfig):

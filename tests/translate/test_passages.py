@@ -135,6 +135,8 @@ def test_splits_carry_the_warnings_and_can_leave_documents_out_by_them(stubborn)
     assert {row["id"]: row["warnings"] for row in table} == {name: row["warnings"] for name, row in rows.items()}
     rows = selected(exclude_warnings=["untranslated"], keep_unchanged=True)
     assert "code" in rows and "long" not in rows and stubborn.verifies()
+    with pytest.raises(KletterError, match=r"select\.exclude_warnings"):
+        selected(exclude_warnings=["untranslatable"])
 
 
 @pytest.mark.parametrize(("target", "answered"), [("pl", "cs"), ("de", "nl"), ("ja", "zh"), ("bg", "ru"), ("et", "fi")])
