@@ -117,9 +117,11 @@ def _untranslated(block: dict[int, list[_Kept]], language: Language) -> list[int
         return []
     prose = [each for each in kept if not each.is_technical]
     distinct = {word for each in kept for word in words(each.text)}
-    # Among code or log lines, or lines that keep repeating their words, a sentence is a comment or a message.
+    # Among code or log lines, or lines that keep repeating their words, a lone sentence is a comment or a message.
     if _letters(prose) < 0.7 * _letters(kept) or _letters(kept) > 16 * len(distinct):
-        prose = [each for each in prose if each.letters >= _LONG_LINE_LETTERS]
+        sentences = {each for each in prose if _is_sentence(each) and _is_running_text(each.text, language)}
+        if sum(each.letters for each in sentences if each.text.endswith(".")) < _LONG_LINE_LETTERS:
+            prose = [each for each in prose if each.letters >= _LONG_LINE_LETTERS]
     running = [each for each in prose if _is_running_text(each.text, language)]
     if _letters(prose) >= _PARAGRAPH_LETTERS and _letters(running) >= 0.4 * _PARAGRAPH_LETTERS:
         wanted = set(prose)

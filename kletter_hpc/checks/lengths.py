@@ -66,8 +66,10 @@ def _repeated_lines(comparison: Comparison) -> Iterator[Finding]:
     if len(set(outputs)) == len(outputs):
         return
     counts, first_places = Counter(outputs), dict[str, int]()
+    source = comparison.source
+    copied = {*map(str.strip, source.lines), *(source.body[slice(*pair.source)] for pair in comparison.pairs)}
     for place, output in enumerate(outputs):
-        if counts[output] > 1 and len(output) >= _REPEATED_LINE_CHARACTERS and output not in comparison.source.text:
+        if counts[output] > 1 and len(output) >= _REPEATED_LINE_CHARACTERS and output not in copied:
             first = first_places.setdefault(output, place)
             words, earlier = (comparison.passages[each][0].vocabulary for each in (place, first))
             if len(words & earlier) < 0.5 * len(words):

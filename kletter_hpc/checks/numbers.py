@@ -11,7 +11,7 @@ _ONLY_DIGITS = bytes(code if chr(code) in "0123456789" else ord(" ") for code in
 _DIGITS = re.compile(r"\d+")
 # A number may have separators inside, and Chinese and Japanese count in tens of thousands.
 _NUMBER = re.compile(r"\d+(?:(?:[.,:'٫٬]|[ \u00a0\u202f](?=\d{3}(?!\d))|[万萬亿億만억] ?)\d+)*")
-_TIME = re.compile(r"(?<!\d)(\d\d?)(?:[:.](\d\d))? ?([ap])\.?m\b", re.IGNORECASE)
+_TIME = re.compile(r"(?<!\d)(\d\d?)(?:[:.](\d\d))?(?=(?:(?: ?[-–] ?| to )[\d:.]{1,5})? ?([ap])\.?m\b)", re.IGNORECASE)
 _MEASURE = re.compile(
     r"(?<![\d,])(\d[\d,]{0,12}(?:\.\d{1,6})?)(?=(?:(?: to | and |[-–])[\d,.]{1,12})?[ -]?([a-zA-Z°]{1,9}))"
 )

@@ -70,6 +70,7 @@ def test_link_targets_tags_variables_and_addresses_must_survive(kept, changed, f
     [
         ("It cost 1,250,000.50 euros.", "Sie kostete 1 250 000,50 Euro.", "Sie kostete 1 350 000,50 Euro."),
         ("It shuts at 7:30 p.m.", "Sie schließt um 19:30 Uhr.", "Sie schließt um 18:30 Uhr."),
+        ("It is open 6-8 p.m.", "Sie ist von 18 bis 20 Uhr offen.", "Sie ist von 17 bis 20 Uhr offen."),
         ("It is 25 miles away.", "Sie ist 40 km entfernt.", "Sie ist 35 Meilen entfernt."),
         ("It has 12 rooms.", "Sie hat zwölf Räume.", "Sie hat 21 Räume."),
         ("It opened on May 3, 2019.", "Sie öffnete am 3.5.2019.", "Sie öffnete am 3. Mai 2018."),
