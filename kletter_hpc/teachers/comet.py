@@ -3,6 +3,8 @@
 `load` runs in the teacher's own environment, so the top of this module imports only the standard library.
 """
 
+from __future__ import annotations
+
 import functools
 import importlib
 import logging

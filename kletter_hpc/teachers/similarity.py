@@ -3,6 +3,8 @@
 `load` runs in the teacher's own environment, so the top of this module imports only the standard library.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -6,6 +6,7 @@ processes find each other. It saves and ends when a file `stop` appears in the a
 
 import json
 import math
+import multiprocessing
 import os
 import shutil
 import sys
@@ -92,7 +93,7 @@ def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> An
         save_strategy="no",
         ddp_find_unused_parameters=False,
         # Workers hide the latency of reading each document from the shared disk.
-        dataloader_num_workers=2 if torch.cuda.is_available() else 0,
+        dataloader_num_workers=2 if torch.cuda.is_available() else 1,
         dataloader_pin_memory=torch.cuda.is_available(),
         disable_tqdm=True,
         report_to="none",
@@ -107,6 +108,8 @@ def main(run_dir: str, attempt_dir: str, arm: str, seed: str, start: str, init_m
     backend = "nccl" if torch.cuda.is_available() else "gloo"
     torch.distributed.init_process_group(backend, init_method, world_size=processes, rank=int(os.environ["RANK"]))
 
+    # The default, forkserver, would copy the whole memory-mapped corpus into every worker of the data loader.
+    multiprocessing.set_start_method("fork", force=True)
     set_seed(training.seed)
     settings = json.loads(run.settings.models["model.name"].path.read_bytes()) | config.model.overrides
     if "num_hidden_layers" in config.model.overrides and "layer_types" not in config.model.overrides:
