@@ -20,6 +20,7 @@ _NUMBER = re.compile(r"\d+")
 _EMPTY_THOUGHT = re.compile(r"<think>\s*</think>\s*")
 _WHOLLY_FENCED = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 _BRACKETED = re.compile(r"[*_]*[(\[][^()\[\]]{12,300}[)\]][*_]*")
+_QUOTES = frozenset('"“”„«»')
 _QUESTION = re.compile(r"[^\n.!?]{8,300}\?")
 
 
@@ -51,7 +52,7 @@ class Wording:
         self._source_is_known = bool(source.translating)
 
     def unwrap(self, source: str, output: str) -> str:
-        """Remove an empty thinking block, an opening, a rule or a code fence that cannot have come from the source."""
+        """Remove an empty thinking block, an opening, a rule, a fence or quotes that cannot have come from the source."""
         if "<think>" not in source and (thought := _EMPTY_THOUGHT.match(output)):
             output = output[thought.end() :]
         opening = self._wrapper.match(output) or self._label.match(output)
@@ -64,7 +65,7 @@ class Wording:
         output = _without_rules(source, output)
         if "```" not in source and (fenced := _WHOLLY_FENCED.fullmatch(output)) and "```" not in fenced[1]:
             output = fenced[1].strip()
-        return output
+        return output[1:-1].strip() if _has_added_quotes(source, output) else output
 
     def findings(self, comparison: Comparison) -> Iterator[Finding]:
         source, output, last = comparison.source, comparison.output, len(comparison.pairs) - 1
@@ -152,6 +153,14 @@ class Wording:
 
     def _speaks_of_translating(self, text: str) -> bool:
         return bool(self._translating.search(text) or self._excuses.search(text))
+
+
+def _has_added_quotes(source: str, output: str) -> bool:
+    """Return whether the whole output stands in a pair of quotation marks that the source lacks."""
+    if len(output) < 3 or not _QUOTES.issuperset(output[0] + output[-1]):
+        return False
+    has_own = not _QUOTES.isdisjoint(source[:1] + source[-1:]) or source[:1] in "'‘「"
+    return not has_own and sum(map(output.count, _QUOTES)) == sum(map(source.count, _QUOTES)) + 2
 
 
 def _has_preamble(source: str, output: str) -> bool:

@@ -136,6 +136,8 @@ def test_repeated_context_is_a_fault_unless_the_source_repeats_too():
         "Gerne! Hier ist die deutsche Übersetzung des Textes: {}",
         "**Deutsch:** {}",
         "```\n{}\n```",
+        '"{}"',
+        "„{}“",
         "<think>\n\n</think>\n\n{}",
     ],
 )
@@ -144,6 +146,14 @@ def test_a_certain_wrapper_is_taken_off(wrap):
     assert checker.unwrap(EN, wrap.format(DE)) == DE
     own = f"Hier ist die Übersetzung:\n{DE}"
     assert checker.unwrap(f"Here is the translation:\n{EN}", own) == own
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [('"Good day."', "„Guten Tag.“"), ("'Good day.'", "„Guten Tag.“"), ('He is "it"!', "„Er ist es!“")],
+)
+def test_quotation_marks_from_the_source_stay(source, output):
+    assert Checker(language("en"), language("de")).unwrap(source, output) == output
 
 
 def test_any_other_target_has_the_neutral_checks():
