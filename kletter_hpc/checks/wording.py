@@ -52,7 +52,7 @@ class Wording:
         self._source_is_known = bool(source.translating)
 
     def unwrap(self, source: str, output: str) -> str:
-        """Remove an empty thinking block, an opening, a rule, a fence or quotes that cannot have come from the source."""
+        """Remove an empty thinking block, an opening, a rule, a fence or quotes that cannot be from the source."""
         if "<think>" not in source and (thought := _EMPTY_THOUGHT.match(output)):
             output = output[thought.end() :]
         opening = self._wrapper.match(output) or self._label.match(output)
