@@ -39,7 +39,7 @@ def command(interface, project, name, until):
 
 def journal_everything(project):
     """As after a kill just before the commit."""
-    for name in ("work/translate", "translated", "rejected"):
+    for name in ("work/translate", "stages", "translated", "rejected"):
         shutil.rmtree(project.out / name, ignore_errors=True)
     with patch("kletter_hpc.stages.translate.worker.commit_shard", side_effect=KletterError), suppress(KletterError):
         project.run()
