@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from kletter_hpc.engines.base import EngineError, Reply
+from kletter_hpc.text import protect
 from tests.doubles.text import german
 
 WEIGHT_BYTES, CACHE_MEMORY, BYTES_PER_SECOND = 58e9, 106e9, 3e12
@@ -61,7 +62,7 @@ class _CostModel:
         heapq.heappush(self._waiting, (not request.urgent, next(self._order), self._now(), prompt, tokens, done))
         await done
         self.useful_tokens += tokens * (finish == "stop")
-        return Reply(german(request.text) if finish == "stop" else "und so weiter " * 50, finish, tokens)
+        return Reply(_faithful(request.text) if finish == "stop" else "und so weiter " * 50, finish, tokens)
 
     def _advance(self):
         layout, prefill, later = self.layout, 0, []
@@ -136,3 +137,9 @@ class VirtualEngine(_CostModel):
             while not ready and (self._waiting or self._running) and self.clock < self._lifetime:
                 self._advance()
         raise EngineError("preempted")
+
+
+def _faithful(text):
+    """Translate as a strong model does, which leaves link targets, tags and the like as they are."""
+    shown, originals = protect.mask(text)
+    return protect.unmask(german(shown), originals)
