@@ -27,7 +27,7 @@ _WORTH_KEEPING = 1000
 _RANKS = {name: rank for rank, name in enumerate(get_args(Fault))}
 _PRIOR_LETTERS = 5000
 """The usual length ratio of the languages counts as much as a translation of so many letters."""
-_UNKNOWN_RATIO = 0.25
+_UNKNOWN_RATIO, _OTHER_RATIO = 0.25, 0.05
 
 
 @dataclass
@@ -96,18 +96,20 @@ class Checker:
 
         `finish` is the engine's reason for ending the output. If the model was shown the end of the previous chunk's
         translation, `translated_before` is that text and `source_before` is the source that precedes this chunk. With
-        `learn`, a flawless translation counts towards the length ratio, if the languages' data does not give it.
+        `learn`, a flawless translation counts towards the run's own length ratio.
         """
         if finish != "stop" and len(output) < _WORTH_KEEPING:
             return failure(source, output, *_unfinished_faults(source, output, finish))
         if not output.strip():
             return failure(source, output, "empty") if source.strip() else Verdict(output)
         comparison = Comparison(source, output, self._ratio(source, output))
-        findings = [
-            finding._replace(level=Level.WARNING) if finding.name in self._tolerate else finding
-            for finding in self._findings(comparison, translated_before, source_before)
-        ]
-        findings.sort(key=lambda finding: _RANKS.get(finding.name, 0))
+        findings = self._ranked_findings(comparison, translated_before, source_before)
+        # A model may write shorter or longer than the language usually is, so its own ratio gets a second hearing.
+        learnt = self._output_letters / self._source_letters
+        if _has_wrong_length(findings) and abs(math.log(learnt / comparison.ratio)) > _OTHER_RATIO:
+            second = Comparison(source, output, learnt)
+            if not _has_wrong_length(found := self._ranked_findings(second, translated_before, source_before)):
+                comparison, findings = second, found
         if finish != "stop":
             return Verdict(output, [_unfinished_rest(comparison, findings, finish)])
         if learn and not findings:
@@ -119,12 +121,19 @@ class Checker:
     def _ratio(self, source: str, output: str) -> float:
         """Return the length ratio to expect. Until that of an unknown language is learnt, the output has a say."""
         if self._source.length and self._target.length:
-            # A verdict that does not depend on earlier ones is the same after a kill as in an undisturbed run.
+            # This keeps the verdict on a right translation the same after a kill as in an undisturbed run.
             return length_ratio(self._source, self._target)
         usual = self._output_letters / self._source_letters
         leeway = 1 + _UNKNOWN_RATIO * _PRIOR_LETTERS / self._source_letters
         own = (letters(output) + 1) / (letters(source) + 1)
         return usual * min(max(math.sqrt(own / usual), 1 / leeway), leeway)
+
+    def _ranked_findings(self, comparison: Comparison, translated_before: str, source_before: str) -> list[Finding]:
+        findings = (
+            finding._replace(level=Level.WARNING) if finding.name in self._tolerate else finding
+            for finding in self._findings(comparison, translated_before, source_before)
+        )
+        return sorted(findings, key=lambda finding: _RANKS.get(finding.name, 0))
 
     def _findings(self, comparison: Comparison, translated_before: str, source_before: str) -> Iterator[Finding]:
         source, output = comparison.source, comparison.output
@@ -145,6 +154,10 @@ class Checker:
             yield comparison.everywhere("numbers", Level.WARNING)
         if len(source.lines) != len(output.lines):
             yield comparison.everywhere("lines", Level.WARNING)
+
+
+def _has_wrong_length(findings: list[Finding]) -> bool:
+    return any(each.level is Level.SURE and each.name in ("omission", "addition", "unrelated") for each in findings)
 
 
 def _is_garbled(source: Side, output: Side) -> bool:

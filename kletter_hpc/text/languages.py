@@ -29,7 +29,7 @@ class Language(BaseModel):
     scripts: frozenset[str] = frozenset()
     """The ISO 15924 codes of the scripts that it is written in. It is empty for an unknown language."""
     length: float | None = None
-    """The letters of a text in this language per letter of the same text in English. Without it, a task learns it."""
+    """The letters of a text in this language per letter of the same text in English. A task also learns its own."""
     probes: tuple[str, ...] = ()
     """Plain sentences that any working engine can translate out of this language."""
     common_words: Words = frozenset()

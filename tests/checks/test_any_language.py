@@ -4,6 +4,7 @@ import pytest
 
 from kletter_hpc.checks import Checker
 from kletter_hpc.text.languages import language
+from tests.doubles.text import english, german
 
 EU = "bg cs da de el en es et fi fr ga hr hu it lt lv mt nl pl pt ro sk sl sv".split()
 OTHER_SCRIPTS = "ar he hi ja ko ru th uk zh".split()
@@ -79,3 +80,17 @@ def test_link_targets_tags_variables_and_addresses_must_survive(kept, changed, f
 def test_only_a_changed_number_gets_the_warning(source, right, wrong):
     assert check(f"{EN} {source}", f"{DE} {right}").warnings == []
     assert check(f"{EN} {source}", f"{DE} {wrong}").warnings == ["numbers"]
+
+
+def test_a_model_that_writes_tersely_is_judged_by_its_own_ratio():
+    def terse(text, share):
+        return " ".join(
+            word[: round(len(word) * share)] + word[-1] * (word[-1] == ".") for word in german(text).split()
+        )
+
+    checker, source = Checker(language("en"), language("de")), " ".join(english(400).split())
+    assert "omission" in checker.check(source, terse(source, 0.8)).faults
+    for seed in range(1, 400):
+        checker.check(short := " ".join(english(25, seed).split()), terse(short, 0.9), learn=True)
+    assert not any(flaw.sure for flaw in checker.check(source, terse(source, 0.8)).flaws)
+    assert "omission" in checker.check(source, terse(source[: len(source) // 2], 0.8)).faults
