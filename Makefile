@@ -22,7 +22,7 @@ ablate-demo: $(UV)
 test: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-comet $(UV) sync --locked --no-dev --extra comet
 	$(BASE) pytest -q -n 2 tests/text tests/corpus tests/engines/test_openai.py
-	$(FULL) pytest -q -n 4 --dist worksteal
+	$(FULL) pytest -q -n 3 --dist worksteal
 
 lint: $(UV)
 	$(FULL) ruff check

@@ -30,7 +30,8 @@ def use_vllm(project):
     }
     args = {
         "worker_cls": "tests.doubles.vllm_cpu_worker.Worker",
-        "distributed_executor_backend": "uni",
+        # On a CPU, vLLM would replace the name "uni" by an executor with a further process, which is slow to start.
+        "distributed_executor_backend": "vllm.v1.executor.uniproc_executor.UniProcExecutor",
         "async_scheduling": False,
         "enable_prefix_caching": False,
         "dtype": "float32",

@@ -93,7 +93,7 @@ def arguments(folder: Path, train: TrainConfig, seed: int, processes: int) -> An
         save_strategy="no",
         ddp_find_unused_parameters=False,
         # Workers hide the latency of reading each document from the shared disk.
-        dataloader_num_workers=2 if torch.cuda.is_available() else 1,
+        dataloader_num_workers=2 if torch.cuda.is_available() else 0,
         dataloader_pin_memory=torch.cuda.is_available(),
         disable_tqdm=True,
         report_to="none",
