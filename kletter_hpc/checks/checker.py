@@ -125,8 +125,8 @@ class Checker:
             return length_ratio(self._source, self._target)
         usual = self._output_letters / self._source_letters
         leeway = 1 + _UNKNOWN_RATIO * _PRIOR_LETTERS / self._source_letters
-        own = (letters(output) + 1) / (letters(source) + 1)
-        return usual * min(max(math.sqrt(own / usual), 1 / leeway), leeway)
+        observed = (letters(output) + 1) / (letters(source) + 1)
+        return usual * min(max(math.sqrt(observed / usual), 1 / leeway), leeway)
 
     def _ranked_findings(self, comparison: Comparison, translated_before: str, source_before: str) -> list[Finding]:
         findings = (

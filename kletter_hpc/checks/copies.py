@@ -113,7 +113,7 @@ def _page_level(source: Side, output: Side, language: Language) -> Level | None:
 
 def _untranslated(block: dict[int, list[_Kept]], language: Language) -> list[int]:
     """Return those of some neighbouring pairs, all with kept text, that should have been translated."""
-    if not (kept := [each for own in block.values() for each in own]):
+    if not (kept := [each for stretches in block.values() for each in stretches]):
         return []
     prose = [each for each in kept if not each.is_technical]
     distinct = {word for each in kept for word in words(each.text)}
@@ -127,7 +127,7 @@ def _untranslated(block: dict[int, list[_Kept]], language: Language) -> list[int
         wanted = set(prose)
     else:
         wanted = set(filter(_is_sentence, running))
-    return [place for place, own in block.items() if not wanted.isdisjoint(own)]
+    return [place for place, stretches in block.items() if not wanted.isdisjoint(stretches)]
 
 
 def _letters(kept: list[_Kept]) -> float:
@@ -139,9 +139,9 @@ def _kept(source: Side, output: Side) -> list[_Kept]:
         return []
     phrases, kept = shingles(output.words, 3), []
     for line in unwrapped(source.prose).splitlines():
-        own = shingles(line_words := words(line), 3)
-        found = len(own & phrases)
-        if line_words and found >= 0.9 * len(own) and (own or output.vocabulary.issuperset(line_words)):
+        triples = shingles(line_words := words(line), 3)
+        found = len(triples & phrases)
+        if line_words and found >= 0.9 * len(triples) and (triples or output.vocabulary.issuperset(line_words)):
             kept.append(_Kept(line.strip(), letters(line), True, _is_technical(line)))
         elif found >= _SENTENCE_WORDS - 2:
             stretches = _kept_stretches(_QUOTATION.sub(" … ", line), phrases, output)
@@ -154,8 +154,8 @@ def _kept_stretches(line: str, phrases: set[tuple[str, ...]], output: Side) -> I
         return token != "…" and output.vocabulary.issuperset(words(token))
 
     for kept, tokens in groupby(line.split(), is_kept):
-        own = shingles(words(text := " ".join(tokens)), 3)
-        if kept and len(own & phrases) >= max(3, 0.7 * len(own)):
+        triples = shingles(words(text := " ".join(tokens)), 3)
+        if kept and len(triples & phrases) >= max(3, 0.7 * len(triples)):
             yield text
 
 
@@ -172,10 +172,10 @@ def _is_running_text(text: str, language: Language) -> bool:
     tokens = text.split()
     if sum(token[:1].isupper() for token in tokens[1:]) > 0.5 * len(tokens) and not text.isupper():
         return False
-    own = words(text)
+    sequence = words(text)
     if not language.common_words:
         return _reads_like_a_sentence(text)
-    return len(own) >= 4 and sum(map(language.common_words.__contains__, own)) >= 0.2 * len(own)
+    return len(sequence) >= 4 and sum(map(language.common_words.__contains__, sequence)) >= 0.2 * len(sequence)
 
 
 def _reads_like_a_sentence(text: str) -> bool:

@@ -44,10 +44,10 @@ def flaws_of(comparison: Comparison, findings: Iterable[Finding]) -> list[Flaw]:
         if None not in evidence and sum(filter(None, evidence)) < needed:
             is_flawed[first:end] = [True] * (end - first)
     ranges = _ranges(is_flawed, True)
-    firsts, own = [first for first, _ in ranges], defaultdict(list)
+    firsts, by_range = [first for first, _ in ranges], defaultdict(list)
     for finding in findings:
-        own[bisect_right(firsts, finding.first) - 1].append(finding)
-    return [_flaw(comparison, first, end, own[number]) for number, (first, end) in enumerate(ranges)]
+        by_range[bisect_right(firsts, finding.first) - 1].append(finding)
+    return [_flaw(comparison, first, end, by_range[number]) for number, (first, end) in enumerate(ranges)]
 
 
 def _widened(comparison: Comparison, finding: Finding) -> tuple[int, int]:
