@@ -27,7 +27,9 @@ _WORTH_KEEPING = 1000
 _RANKS = {name: rank for rank, name in enumerate(get_args(Fault))}
 _PRIOR_LETTERS = 5000
 """The usual length ratio of the languages counts as much as a translation of so many letters."""
-_UNKNOWN_RATIO, _OTHER_RATIO = 0.25, 0.05
+_UNKNOWN_RATIO = 0.25
+_OTHER_RATIO = 0.05
+"""A learnt ratio that is closer than this to the expected one is not worth a second alignment."""
 
 
 @dataclass
@@ -105,9 +107,8 @@ class Checker:
         comparison = Comparison(source, output, self._ratio(source, output))
         findings = self._ranked_findings(comparison, translated_before, source_before)
         # A model may write shorter or longer than the language usually is, so its own ratio gets a second hearing.
-        learnt = self._output_letters / self._source_letters
-        if _has_wrong_length(findings) and abs(math.log(learnt / comparison.ratio)) > _OTHER_RATIO:
-            second = Comparison(source, output, learnt)
+        if _has_wrong_length(findings) and abs(math.log(self._learnt_ratio / comparison.ratio)) > _OTHER_RATIO:
+            second = Comparison(source, output, self._learnt_ratio)
             if not _has_wrong_length(found := self._ranked_findings(second, translated_before, source_before)):
                 comparison, findings = second, found
         if finish != "stop":
@@ -118,12 +119,16 @@ class Checker:
         warnings = dict.fromkeys(finding.name for finding in findings if finding.level is Level.WARNING)
         return Verdict(output, flaws_of(comparison, findings), list(warnings))
 
+    @property
+    def _learnt_ratio(self) -> float:
+        return self._output_letters / self._source_letters
+
     def _ratio(self, source: str, output: str) -> float:
         """Return the length ratio to expect. Until that of an unknown language is learnt, the output has a say."""
         if self._source.length and self._target.length:
             # This keeps the verdict on a right translation the same after a kill as in an undisturbed run.
             return length_ratio(self._source, self._target)
-        usual = self._output_letters / self._source_letters
+        usual = self._learnt_ratio
         leeway = 1 + _UNKNOWN_RATIO * _PRIOR_LETTERS / self._source_letters
         observed = (letters(output) + 1) / (letters(source) + 1)
         return usual * min(max(math.sqrt(observed / usual), 1 / leeway), leeway)

@@ -45,7 +45,7 @@ _BATCH_TOKENS = 100_000
 # An engine that has gone bad earns the task another attempt only if it first did this share of the shard.
 _WORTH_A_RESTART = 0.1
 _HOPELESS = 3
-"""So many chunks in a row of which nothing passes end a document that is lost anyway."""
+"""A document that will be rejected anyway is given up once this many chunks in a row have failed completely."""
 
 
 class ShardLoop:
