@@ -33,7 +33,7 @@ lint: $(UV)
 bench: $(UV)
 	for name in ceiling fullness paper_scale scaling many_shards many_clusters verify checks repair proxy score_memory storage cascade; do \
 	  $(BASE) python -m benchmarks.$$name || exit; done
-	for name in ceiling peer peer_filters chrf teacher; do $(FULL) python -m benchmarks.$$name || exit; done
+	for name in ceiling peer choosing peer_filters chrf teacher; do $(FULL) python -m benchmarks.$$name || exit; done
 
 faults: $(UV)
 	$(BASE) python -m tests.faults.campaign

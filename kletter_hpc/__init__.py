@@ -7,13 +7,25 @@ from kletter_hpc.common.errors import KletterError
 
 if TYPE_CHECKING:
     from kletter_hpc.api.experiments import ablate, redo, redo_trial, tune
-    from kletter_hpc.api.runs import cancel, doctor, documents, report, run, show, status, submit, usage, verify
+    from kletter_hpc.api.runs import (
+        cancel,
+        doctor,
+        documents,
+        estimate,
+        report,
+        run,
+        show,
+        status,
+        submit,
+        usage,
+        verify,
+    )
     from kletter_hpc.api.tools import check, score, train_proxy
     from kletter_hpc.config import Config, load_config
 
 __all__ = [
-    "Config", "KletterError", "ablate", "cancel", "check", "doctor", "documents", "load_config", "redo", "redo_trial",
-    "report", "run", "score", "show", "status", "submit", "train_proxy", "tune", "usage", "verify",
+    "Config", "KletterError", "ablate", "cancel", "check", "doctor", "documents", "estimate", "load_config", "redo",
+    "redo_trial", "report", "run", "score", "show", "status", "submit", "train_proxy", "tune", "usage", "verify",
 ]  # fmt: skip
 _MODULES = dict.fromkeys(("check", "score", "train_proxy"), "tools")
 _MODULES |= dict.fromkeys(("ablate", "redo", "redo_trial", "tune"), "experiments")

@@ -19,6 +19,7 @@ from kletter_hpc.config.engine import EngineConfig
 from kletter_hpc.config.site import SiteConfig
 from kletter_hpc.runner.goal import Goal
 from kletter_hpc.stages.prepare.estimate import estimate_size
+from kletter_hpc.stages.prepare.records import STEPS
 from kletter_hpc.stages.prepare.shards import find_index
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.stages import TRANSLATE
@@ -129,11 +130,19 @@ def _check_disk(run: RunFolder) -> list[str] | str:
     folder = next(path for path in (run.path, *run.path.parents) if path.exists())
     if not os.access(folder, os.W_OK):
         raise KletterError(f"{folder} cannot be written")
-    size, index = estimate_size(run.settings), find_index(run)
+    index, present = (
+        find_index(run),
+        [f for f in run.settings.input_files if (run.settings.input_root / f.name).exists()],
+    )
+    size = estimate_size(run.settings, present)
+    tokens = size.steps[STEPS[-1]].tokens
     share_left = 1 - len(run.committed(TRANSLATE.name)) / len(index.shards) if index else 1
-    shards = max(1, size.tokens / run.config.translate.shard_tokens)
+    shards = max(1, tokens / run.config.translate.shard_tokens)
     share_running = min(1, (script.resources(run.config, TRANSLATE.needs).max_parallel or shards) / shards)
-    needed, free = size.text_bytes * share_left * (_STORED + _JOURNAL * share_running), shutil.disk_usage(folder).free
+    needed, free = (
+        tokens * size.characters_per_token * share_left * (_STORED + _JOURNAL * share_running),
+        shutil.disk_usage(folder).free,
+    )
     message = f"the run needs an estimated {needed / 1e9:,.1f} GB, and {folder} has {free / 1e9:,.1f} GB free"
     if needed > free:
         raise KletterError(message)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue, read_run
+from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue, read_run, set_budget
 from kletter_hpc.api.runs import ConfigLike, load
 from kletter_hpc.cluster import script
 from kletter_hpc.cluster.status import Status
@@ -31,9 +31,10 @@ from kletter_hpc.experiments.ablate.resolve import resolve_ablation
 from kletter_hpc.experiments.ablate.stages import ANNEAL, EVALUATE, RESULTS, TRAIN, trainings
 from kletter_hpc.experiments.redo.cascade import CASCADE, Cascade, cascade_config
 from kletter_hpc.experiments.redo.folder import RedoFolder, run_or_redo
-from kletter_hpc.experiments.redo.parent import link_parent
+from kletter_hpc.experiments.redo.parent import catch_up, link_parent
 from kletter_hpc.experiments.redo.resolve import (
     describe_redo,
+    further_shards,
     named_parent,
     redo_config,
     redo_threshold,
@@ -67,7 +68,7 @@ def tune(
 ) -> Tuning | None:
     """Try all candidates, or those named in `only`, and write the best one's config. A dry run only logs the cost."""
     loaded = load(config)
-    run = _trials(tune_config(loaded, only), "tune", retry, _on_slurm(loaded, slurm), wait, dry_run)
+    run = _trials(loaded, tune_config(loaded, only), "tune", retry, _on_slurm(loaded, slurm), wait, dry_run)
     return read_tuning(run) if run else None
 
 
@@ -77,13 +78,23 @@ def redo(
     dir: str | None = None,
     min_score: float | None = None,
     share: float | None = None,
+    recipes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
+    new_wins: bool = False,
     until: str | None = None,
     slurm: bool | None = None,
     wait: bool = False,
     dry_run: bool = False,
 ) -> Status | None:
-    """Translate a finished run's rejects and worst documents again, into a new run folder."""
-    given, goal = _with_redo(load(config), dir, min_score, share), Goal(until)
+    """Translate some documents of a run's finished shards again, into a new run folder.
+
+    The arguments up to `new_wins` replace the keys of [redo] with those names.
+    """
+    keys: dict[str, object] = {"dir": dir and os.path.abspath(dir), "recipes": recipes, "warnings": warnings}
+    keys = {key: value for key, value in (keys | {"new_wins": new_wins}).items() if value}
+    if min_score is not None or share is not None:
+        keys |= {"min_score": min_score, "share": share}
+    given, goal = _with_redo(load(config), keys), Goal(until)
     new_config, slurm = redo_config(given), _on_slurm(given, slurm)
     named, linked = named_parent(new_config), run_or_redo(new_config.run_dir / "parent")
     if linked.exists and named.exists:
@@ -96,7 +107,7 @@ def redo(
     if not linked.exists:
         link_parent(RedoFolder(run.path), parent, attempts_usage(survey_if_possible(parent)[0]))
     run = RedoFolder(run.path)
-    return conclude(run) if _drive(run, goal, slurm, wait) else None
+    return conclude(run) if _drive(run, goal, slurm, wait, given) else None
 
 
 def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> None:
@@ -107,7 +118,18 @@ def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> None:
         return  # The original has lost files itself. The redo's links may well be whole.
     Graph(run.parent)
     refuse_other_parent(run.parent, named)
+    further = further_shards(run.parent, named)
+    if further and run.settings.redo_below is not None:
+        log.warning(
+            "%s has finished %d more shards. They stay out of this redo, since its threshold is on the scale of the "
+            "scores that it began with", named.path, further,
+        )  # fmt: skip
+        return
+    if further:
+        log.info("%s has finished %d more shards, which join this redo", named.path, further)
     if not dry_run:
+        if further:
+            catch_up(run, named, attempts_usage(survey_if_possible(named)[0]))
         with contextlib.suppress(MissingFile):
             link_parent(run, named, [])
 
@@ -117,7 +139,7 @@ def redo_trial(
 ) -> Cascade | None:
     """Translate one sample with both models, and return the teacher score and GPU-hours for each share redone."""
     loaded = load(config)
-    run = _trials(cascade_config(loaded), "cascade", retry, _on_slurm(loaded, slurm), wait, dry_run)
+    run = _trials(loaded, cascade_config(loaded), "cascade", retry, _on_slurm(loaded, slurm), wait, dry_run)
     return CASCADE.result(run) if run else None
 
 
@@ -139,7 +161,7 @@ def ablate(
     load_plans(run)
     left = sum(len(stage.planned(run)) - len(stage.results(run)) for stage in (TRAIN, ANNEAL))
     log.info("%d of %d trainings are still to do", left, len(trainings(run)))
-    if not _drive(run, goal, slurm, wait) or not RESULTS.is_complete(run):
+    if not _drive(run, goal, slurm, wait, None) or not RESULTS.is_complete(run):
         return None
     log.info("the results are in %s and %s", run.path / "results.json", run.path / "report" / "index.html")
     return RESULTS.result(run)
@@ -155,20 +177,20 @@ def _fetch_tasks(run: AblationFolder, slurm: bool) -> None:
         fetch_tasks(run, script.interpreter(run.config, resources), resources.setup or [])
 
 
-def _with_redo(config: Config, dir: str | None, min_score: float | None, share: float | None) -> Config:
-    """Return the config with these arguments written into its [redo] table."""
+def _with_redo(config: Config, keys: dict[str, object]) -> Config:
+    """Return the config with these keys written into its [redo] table."""
     table = config.redo.model_dump() if config.redo else {}
-    if min_score is not None or share is not None:
-        table |= {"min_score": min_score, "share": share}
     try:
-        redo = RedoConfig.model_validate(table | ({"dir": os.path.abspath(dir)} if dir else {}))
+        redo = RedoConfig.model_validate(table | keys)
     except ValidationError as error:
         raise KletterError(f"redo: {describe(error)}") from None
     return config.model_copy(update={"redo": redo})
 
 
-def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool) -> TrialFolder | None:
-    """Run the trials, and return their folder. Return None for a dry run, or while jobs are queued."""
+def _trials(
+    given: Config, config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry_run: bool
+) -> TrialFolder | None:
+    """Run the trials that `config` derives from the `given` one, and return their folder once they are done."""
     log.info("%s", cost_of(config))
     if dry_run:
         return None
@@ -176,7 +198,7 @@ def _trials(config: Config, kind: str, retry: bool, slurm: bool, wait: bool, dry
     assert isinstance(run, TrialFolder)
     if retry:
         forget_failures(load_plans(run))
-    return run if _drive(run, Goal(), slurm, wait) else None
+    return run if _drive(run, Goal(), slurm, wait, given) else None
 
 
 def _on_slurm(config: Config | AblationConfig, slurm: bool | None) -> bool:
@@ -190,8 +212,9 @@ def _open(settings: Settings, goal: Goal, slurm: bool) -> Folder:
     return open_folder(settings)
 
 
-def _drive(run: Folder, goal: Goal, slurm: bool, wait: bool) -> bool:
+def _drive(run: Folder, goal: Goal, slurm: bool, wait: bool, given: Config | None) -> bool:
     """Work towards the goal, on this machine or on SLURM, and return whether it is reached."""
+    set_budget(run, given, slurm)
     if not slurm:
         run_here(run, goal, save_snapshot)
     elif queue(run, goal, wait).stage and not wait:

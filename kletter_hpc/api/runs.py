@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from kletter_hpc.api.bill import Bill, make_bill
 from kletter_hpc.api.doctor import Finding, examine
-from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue, read_run
-from kletter_hpc.api.dry_run import describe_submission
+from kletter_hpc.api.drive import check_before_queueing, conclude, open_folder, queue, read_run, set_budget
+from kletter_hpc.api.dry_run import batch_scripts
 from kletter_hpc.cluster import script
 from kletter_hpc.cluster import submit as slurm_submit
 from kletter_hpc.cluster.status import Status, run_status
@@ -31,8 +32,8 @@ from kletter_hpc.runner.local import run_here
 from kletter_hpc.runner.upkeep import upgrade
 from kletter_hpc.runner.verify import Verification, check_here, verify_folder
 from kletter_hpc.stages.documents import Document, all_documents, find_documents
-from kletter_hpc.stages.prepare.plan import find_input, refuse_changed_input
-from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.prepare.changes import find_input, refuse_changed_input
+from kletter_hpc.stages.prepare.shards import find_index, index_path
 from kletter_hpc.stages.resolve import resolve
 from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.stages.translate import identity
@@ -48,15 +49,19 @@ ConfigLike = Config | str | os.PathLike[str]
 """A config, or the path of its file."""
 
 
-def run(config: ConfigLike, *, until: str | None = None, shards: int | None = None) -> Status:
+def run(
+    config: ConfigLike, *, until: str | None = None, shards: int | None = None, accept_changes: bool = False
+) -> Status:
     """Do all unfinished work on this machine, up to the stage `until`, and return the run's status.
 
-    `shards` limits the run to a trial on that many shards, spread evenly over the corpus.
+    `shards` limits the run to a trial on that many shards, spread evenly over the corpus. With `accept_changes`, a run
+    that has begun takes in new input files, or goes on with another prompt, model or sampling.
     """
     config, goal = load(config), Goal(until, shards)
     if TRANSLATE.name in goal.names("run") and not RunFolder(config.run_dir).exists:
         require_installed(config.engine)  # This should fail before its model is downloaded.
-    folder = open_folder(resolve(config))
+    folder = open_folder(resolve(config, accept_changes=accept_changes))
+    set_budget(folder, config, on_slurm=False)
     run_here(folder, goal, save_snapshot)
     return conclude(folder)
 
@@ -70,24 +75,36 @@ def submit(
     dry_run: bool = False,
     max_parallel: int | None = None,
     checks: bool = True,
+    accept_changes: bool = False,
+    scripts: bool = False,
 ) -> Submission:
     """Queue all unfinished work on SLURM, up to the stage `until`. It is safe to call this again.
 
-    `shards` limits the run to a trial, as in `run`. A dry run queues nothing, and returns its report as `plan`.
+    `shards` and `accept_changes` are as in `run`. A dry run queues nothing, and returns the bill as `plan`, followed by
+    the batch scripts if `scripts` is set.
     """
     config, goal = load(config).model_copy(deep=True), Goal(until, shards)
     chosen = _choose_throttle(config, max_parallel)
-    folder = RunFolder.of(resolve(config))
+    if scripts and not dry_run:
+        raise KletterError("--scripts shows the batch scripts of a dry run; add --dry-run")
+    folder = RunFolder.of(resolve(config, accept_changes=accept_changes))
     if checks:
         check_before_queueing(folder, goal)
     if dry_run:
-        return Submission(plan=describe_submission(folder, goal))
+        bill = make_bill(folder, goal)
+        return Submission(plan=f"{bill}\n\n{batch_scripts(folder, goal, bill.shards_left)}" if scripts else str(bill))
     opened = open_folder(folder.settings)
     files.replace(opened.path / "jobs" / "throttle", chosen.encode())
+    set_budget(opened, config, on_slurm=True)
     submission = queue(opened, goal, wait)
     if wait or not submission.stage:
         conclude(opened)
     return submission
+
+
+def estimate(config: ConfigLike, *, shards: int | None = None, accept_changes: bool = False) -> Bill:
+    """Return what the run would still translate and what that would cost, without changing anything."""
+    return make_bill(RunFolder.of(resolve(load(config), accept_changes=accept_changes)), Goal(shards=shards))
 
 
 class _ChosenThrottle(Record):
@@ -144,7 +161,9 @@ def verify(config: ConfigLike, *, repair: bool = False, slurm: bool = False) -> 
         return result
     corpus = folder.corpus
     if index := find_index(corpus):
-        result.rows = sum(index.file_rows.values())
+        result.rows, result.skipped = index.rows, sum(index.skipped.values())
+        if not index_path(corpus, -1).exists() and not result.problems:
+            result.unfinished.append("the new input")
     elif not result.problems:
         raise KletterError(f"{folder.path} has no shards yet; `kletter run` or `kletter submit` makes them")
     try:
@@ -186,7 +205,9 @@ def _examine_redo(config: Config, redo: RedoConfig, parent: RunSettings) -> Iter
     if isinstance(settings := resolve_variant(config, redo, parent, {}), str):
         yield Finding("error", "redo", settings)
         return
-    folder = RunFolder.of(settings.model_copy(update={"prepare_tasks": parent.prepare_tasks}))
+    folder = RunFolder.of(
+        settings.model_copy(update={key: getattr(parent, key) for key in ("prepare_tasks", "instalments")})
+    )
     findings = examine(folder, Goal(TRANSLATE.name), thorough=True, on_slurm=settings.config.names_a_cluster)
     yield from (finding._replace(subject=f"redo: {finding.subject}") for finding in findings)
 

@@ -25,6 +25,11 @@ ConfigFile = Annotated[Path, Argument(metavar="CONFIG", help="The run's TOML fil
 ConfigOrFolder = Annotated[Path, Argument(metavar="CONFIG", help="The run's TOML file, or its folder.")]
 Until = Annotated[str | None, Option(metavar="STAGE", help="Stop after this stage.")]
 Shards = Annotated[int | None, Option(metavar="N", help="Translate only N evenly spread shards, as a trial.")]
+AcceptChanges = Annotated[
+    bool,
+    Option("--accept-changes", help="Take in new input files, or go on with another prompt, model or sampling."),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print what would be translated and its cost, and change nothing.")]
 Target = Annotated[str, Option(metavar="CODE", help="The language of the translations (the field mt).")]
 Source = Annotated[str, Option(metavar="CODE", help="The language of the sources (the field src).")]
 LanguageModel = Annotated[
@@ -72,9 +77,18 @@ def init(
 
 
 @app.command()
-def run(config: ConfigFile, until: Until = None, shards: Shards = None) -> None:
+def run(
+    config: ConfigFile,
+    until: Until = None,
+    shards: Shards = None,
+    accept_changes: AcceptChanges = False,
+    dry_run: DryRun = False,
+) -> None:
     """Do the run's unfinished work on this machine."""
-    kletter_hpc.run(config, until=until, shards=shards)
+    if dry_run:
+        print(kletter_hpc.estimate(config, shards=shards, accept_changes=accept_changes))
+    else:
+        kletter_hpc.run(config, until=until, shards=shards, accept_changes=accept_changes)
 
 
 @app.command()
@@ -83,7 +97,9 @@ def submit(
     until: Until = None,
     shards: Shards = None,
     wait: Annotated[bool, Option("--wait", help="Return when the work is complete.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the scripts and an estimate; queue nothing.")] = False,
+    accept_changes: AcceptChanges = False,
+    dry_run: DryRun = False,
+    scripts: Annotated[bool, Option("--scripts", help="With --dry-run, print the batch scripts too.")] = False,
     max_parallel: Annotated[int | None, Option(metavar="N", help="Translate N shards at once, from now on.")] = None,
     checks: Annotated[bool, Option(help="Check the SLURM resources and the interpreters before queueing.")] = True,
 ) -> None:
@@ -96,6 +112,8 @@ def submit(
         dry_run=dry_run,
         max_parallel=max_parallel,
         checks=checks,
+        accept_changes=accept_changes,
+        scripts=scripts,
     )
     for line in [submission.plan] if submission.plan else [] if wait else submission.job_ids:
         print(line)
@@ -140,7 +158,8 @@ def verify(
 ) -> None:
     """Prove that no row is lost or doubled, and that every file is whole."""
     result = kletter_hpc.verify(config, repair=repair, slurm=slurm)
-    print(f"{result.rows:,} input rows: {result.translated:,} translated, {result.rejected:,} rejected")
+    skipped = f", {result.skipped:,} skipped" if result.skipped else ""
+    print(f"{result.rows:,} input rows: {result.translated:,} translated, {result.rejected:,} rejected{skipped}")
     if result.repaired:
         print("\n  ".join([f"{len(result.repaired):,} problems were dealt with:", *result.repaired[:20]]))
         print("Run or submit again to redo any task whose files could not be rebuilt.")

@@ -51,6 +51,13 @@ def redo(
     share: Annotated[
         float | None, Option(metavar="X", help="Also redo the worst-scoring share X of the tokens, such as 0.2.")
     ] = None,
+    recipe: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Also redo what this recipe has made. May be repeated.")
+    ] = None,
+    warning: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Also redo what has this warning. May be repeated.")
+    ] = None,
+    new_wins: Annotated[bool, Option("--new-wins", help="Keep the new translation even if it seems worse.")] = False,
     trial: Annotated[
         bool, Option("--trial", help="Only try a sample, and show the score and GPU-hours for each share.")
     ] = False,
@@ -61,16 +68,28 @@ def redo(
     dry_run: Annotated[bool, Option("--dry-run", help="State what it would do, and stop.")] = False,
     json: Json = False,
 ) -> None:
-    """Translate rejects and the worst documents again, into a new run."""
+    """Translate rejects and picked documents again, into a new run."""
     from kletter_hpc.cli.show_experiments import cascade_text
 
-    if trial and (dir or until or share is not None or min_score is not None):
+    if trial and (dir or until or recipe or warning or new_wins or share is not None or min_score is not None):
         raise KletterError(
-            "--trial tries every share, in a folder of its own; leave out --dir, --until, --share and --min-score"
+            "--trial tries every share, in a folder of its own; leave out --dir, --until and what picks documents"
         )
+    if retry and not trial:
+        raise KletterError("--retry is for the candidates of --trial. To resume a redo, repeat it without --retry")
     if not trial:
         status = kletter_hpc.redo(
-            config, dir=dir, min_score=min_score, share=share, until=until, slurm=slurm, wait=wait, dry_run=dry_run
+            config,
+            dir=dir,
+            min_score=min_score,
+            share=share,
+            recipes=recipe or (),
+            warnings=warning or (),
+            new_wins=new_wins,
+            until=until,
+            slurm=slurm,
+            wait=wait,
+            dry_run=dry_run,
         )
         if status:
             print(status.model_dump_json() if json else status.run)

@@ -40,18 +40,23 @@ def _facts(status: Status) -> dict[str, str]:
     documents, redone, tokens = status.documents, status.redone, status.tokens
     needed = f"; an estimated {status.gpu_hours_left:,.2f} more needed" if status.gpu_hours_left else ""
     left = f", about {duration(status.seconds_left)} left" if status.seconds_left else ""
+    ended = f"{documents.translated:,} translated, {documents.rejected:,} rejected"
+    skipped = f", {documents.skipped:,} skipped" if documents.skipped else ""
+    limit = f"; the limit is {status.max_gpu_hours:,.10g}" if status.max_gpu_hours else ""
     return {
-        "documents": f"{documents.translated:,} translated, {documents.rejected:,} rejected, of {documents.total:,}"
-        if documents.total
-        else "",
+        "documents": f"{ended}{skipped}, of {documents.total:,}" if documents.total else "",
         "redone": f"{redone.translated:,} translated, {redone.rejected:,} rejected, of {redone.total:,}"
         if redone
         else "",
+        "skipped": counts(status.skips),
+        "recipes": counts(status.recipes),
         "models": counts(status.models),
         "tokens": f"{tokens.source_done:,} of {tokens.source:,} source tokens done" if tokens.source else "",
         "speed": f"{status.tokens_per_second:,.0f} tokens/s{left}" if status.tokens_per_second else "",
         "rejects": f"{counts(status.rejects)}; they hold {tokens.rejected:,} source tokens" if status.rejects else "",
         "retries": f"{counts(status.retries)}; they cost {tokens.wasted:,} tokens" if status.retries else "",
         "warnings": counts(status.warnings),
-        "GPU-hours": f"{status.gpu_hours:,.2f}, {status.gpu_hours_source}{needed}" if status.gpu_hours else "0",
+        "GPU-hours": f"{status.gpu_hours:,.2f}, {status.gpu_hours_source}{needed}{limit}"
+        if status.gpu_hours
+        else f"0{limit}",
     }

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kletter_hpc.cluster.endings import fails_throughout, note_giving_up
 from kletter_hpc.cluster.script import RETRY, log_folder, resources
+from kletter_hpc.cluster.spending import cancel_waiting_tasks
 from kletter_hpc.cluster.survey import Survey, gives_up
 from kletter_hpc.cluster.usage import save_snapshot
 from kletter_hpc.common.errors import Interrupted, KletterError, MissingFile, PermanentError
@@ -63,7 +64,8 @@ def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
         with contextlib.ExitStack() as stack:
             do_task(attempt, work, f"{stage_name} {task}")
     except Interrupted:
-        log.info("stopped by %s; finished work is saved", " and ".join(attempt.beat.signals) or "other tasks' results")
+        cause = "run.max_gpu_hours" if attempt.meter.is_exhausted else "other tasks' results"
+        log.info("stopped by %s; finished work is saved", " and ".join(attempt.beat.signals) or cause)
     except Exception as error:
         log.error("error: %s", error, exc_info=not isinstance(error, KletterError))
         if isinstance(error, MissingFile):
@@ -73,9 +75,11 @@ def run_task(run_dir: str, stage_name: str, task: str, restoring: bool) -> None:
 
 def _exit_status(attempt: Attempt) -> int:
     """Return 0 if the task is done, RETRY if the job should be requeued, and 1 if it should not."""
+    if attempt.meter.was_first:
+        cancel_waiting_tasks(attempt.run, attempt.stage)
     if attempt.task_committed:
         return 0
-    if attempt.stage_halted:
+    if attempt.stage_halted or attempt.meter.is_exhausted:
         return 1
     jobs = Survey(attempt.run, ask_slurm=False).jobs_by_task(attempt.stage)[attempt.task]
     beats = read_heartbeats(attempt.run, attempt.stage, {attempt.task})

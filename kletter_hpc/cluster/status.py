@@ -44,6 +44,7 @@ class Status(Counts):
     """The estimated time until the translate stage ends, if as many tasks keep running."""
     gpu_hours: float = 0
     gpu_hours_source: str = ""
+    max_gpu_hours: float | None = None
     gpu_hours_left: float | None = None
     """The GPU-hours that the translation still needs, estimated from this run's own rate."""
     problems: list[Problem] = Field(default=[])
@@ -63,6 +64,7 @@ def run_status(run: Folder) -> Status:
     beats = survey.heartbeats(translating) if translating else []
     status = Status(run=str(run.path), complete=True, **dict(kind_of(run).count(run, beats)))
     status.gpu_hours, status.gpu_hours_source = sum(usage.gpu_hours for usage in usages), describe_source(usages)
+    status.max_gpu_hours = run.config.run.max_gpu_hours
     if trouble:
         status.notes.append(f"Jobs in the queue are not shown: {trouble}")
     for state in graph.states.values():

@@ -13,6 +13,7 @@ from kletter_hpc.cluster.batches import batch_name, cancel_jobs, sbatch, ticket_
 from kletter_hpc.cluster.endings import endings_folder, fails_throughout, followups_folder, forgive_giving_up
 from kletter_hpc.cluster.job import run_task
 from kletter_hpc.cluster.slurm import SlurmError
+from kletter_hpc.cluster.spending import affordable, renew_budget
 from kletter_hpc.cluster.survey import Survey
 from kletter_hpc.cluster.throttle import Throttle
 from kletter_hpc.cluster.tickets import Batch, Ticket, last_goal, read_tickets
@@ -68,6 +69,7 @@ def _try_to_advance(run: Folder, asked: Goal | None) -> Submission | None:
     waiting_followups = [
         job for job in survey.followups() if job in survey.queue and survey.queue[job].state == "PENDING"
     ]
+    spending = renew_budget(survey, on_slurm=True) if run.config.run.max_gpu_hours else None
     if (work := update(run, goal, thorough=bool(asked))) is None:
         if not asked:
             cancel_jobs(waiting_followups)
@@ -84,6 +86,9 @@ def _try_to_advance(run: Folder, asked: Goal | None) -> Submission | None:
     elif work.needs.gpus and fails_throughout(run, stage.name):
         states_to_queue = set()
     wanted = [task for task in work.tasks if states[task].state in states_to_queue]
+    if spending and stage.useful_tokens and not work.restoring:
+        active = [task for task in work.tasks if states[task].state in ("running", "queued")]
+        wanted = affordable(survey, spending, stage, active, wanted)
     if not wanted and not survey.active_arrays():
         if any(state.state == "done" for state in states.values()):
             return None  # It committed a moment ago.

@@ -49,6 +49,16 @@ def resolve(
     return Model(name=name, revision=revision, commit=commit, path=path.absolute(), digest=digest)
 
 
+def find_again(tokenizer: Model, base: Path) -> Model:
+    """Return a pinned tokenizer, which may have been moved with its project or purged from the Hub's cache."""
+    if not tokenizer.commit and tokenizer.path.is_dir():
+        return tokenizer
+    found = resolve(tokenizer.name, base, revision=tokenizer.revision, pinned=tokenizer)
+    if found.digest != tokenizer.digest:
+        raise KletterError(f"{found.path} is not the tokenizer in which the run has counted its tokens")
+    return found
+
+
 def resolve_file(name: str, base: Path, pinned: Model | None = None) -> Model:
     """Find a local file, or download one that is named `owner/repository/file` from the Hub."""
     from huggingface_hub import errors, hf_hub_download

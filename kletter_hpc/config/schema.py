@@ -14,6 +14,7 @@ from kletter_hpc.config.slurm import SlurmConfig
 from kletter_hpc.config.table import Table, describe
 from kletter_hpc.config.translate import SamplingConfig, TranslateConfig
 from kletter_hpc.config.variants import RedoConfig, TuneConfig, Variant
+from kletter_hpc.config.where import Where
 
 Paths = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
 
@@ -36,6 +37,31 @@ class InputConfig(Table):
     """Hub name or folder of the tokenizer that turns token ids into text."""
     max_row_mb: PositiveInt = 64
     """The size limit of one row, in MiB. A larger row is rejected as `too_large`."""
+    where: Where = Field(default={})
+    """Conditions that a row must all meet, as in `{ int_score = { min = 3 }, "meta.lang" = ["en"] }`. Each is a range
+    with `min`, `max` or both, or a list of the values that are allowed. A row that lacks such a field is skipped.
+    """
+    deduplicate: bool = False
+    """Of the rows with exactly the same text, translate only the first."""
+    sample: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Translate this share of the documents, drawn at random from all over the corpus."""
+    max_tokens: PositiveInt | None = None
+    """Translate at most so many source tokens, drawn at random or by `rank_by`."""
+    rank_by: str | None = None
+    """A numeric field. The documents with the highest values enter `max_tokens` first."""
+    seed: int = 0
+    """The random seed for `sample` and `max_tokens`."""
+
+    def fixed_keys(self) -> dict[str, Any]:
+        """Return the keys that cannot change once a run has begun. `where` and `seed` count only if set."""
+        reading = self.model_dump(include={"text_field", "id_field", "cluster_field", "detokenizer", "max_row_mb"})
+        return reading | self.model_dump(include={"where", "seed"}, exclude_defaults=True)
+
+    @model_validator(mode="after")
+    def _ranks_for_a_budget(self) -> Self:
+        if self.rank_by and not self.max_tokens:
+            raise ValueError("rank_by decides which documents enter max_tokens, so give that too")
+        return self
 
 
 class Config(SiteConfig):

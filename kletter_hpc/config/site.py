@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from kletter_hpc.config.slurm import Cluster
 from kletter_hpc.config.table import Table
@@ -12,6 +12,8 @@ from kletter_hpc.config.table import Table
 class FolderConfig(Table):
     dir: str = Field(min_length=1)
     """The run folder, which holds all state and output."""
+    max_gpu_hours: PositiveFloat | None = None
+    """The most GPU-hours to spend, over all stages and attempts, and over this config's trials and redo too."""
 
 
 class SiteConfig(Table):

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from kletter_hpc.config.checks import WarningName
 from kletter_hpc.config.table import Table
+from kletter_hpc.config.where import Where
 
 BASE = "base"
 """The name of the tuning candidate that changes nothing."""
@@ -74,25 +76,49 @@ class TuneConfig(Table):
 
 
 class RedoConfig(Variant):
-    """The [redo] table, which picks documents of a finished run to translate again, and with what settings."""
+    """The [redo] table, which picks documents of a run to translate again, and says with what settings.
+
+    A translation is picked if it meets all of `min_score` or `share`, `recipes`, `warnings` and `where` that are given.
+    """
 
     dir: str | None = None
     """The new run folder; by default `<run.dir>-redo`."""
     parent: str | None = None
-    """The finished run whose documents are redone; by default `run.dir`."""
+    """The run whose finished shards are redone; by default `run.dir`."""
     rejected: bool = True
     """Redo the documents that the engine failed on."""
     min_score: float | None = None
     """Redo the documents whose proxy score is below this."""
     share: Annotated[float, Field(gt=0, le=1)] | None = None
     """Redo the worst-scoring documents that make up this share of the tokens. Give this or `min_score`, not both."""
+    recipes: list[str] = Field(default=[])
+    """Redo the translations that one of these recipes has made. `kletter status` lists their names."""
+    warnings: list[WarningName] = Field(default=[])
+    """Redo the translations that have one of these warnings."""
+    where: Where = Field(default={})
+    """Redo the translations whose source row meets these conditions, which are written as in `input.where`."""
+    new_wins: bool = False
+    """Always keep the new translation. By default the one with the higher score is kept or, in a run without scores,
+    the one with fewer warnings.
+    """
     slurm: dict[str, Any] = Field(default={})
     """Keys of `[slurm]` to change."""
+
+    @property
+    def picks_translations(self) -> bool:
+        """Return whether it picks more than the rejects."""
+        return self.min_score is not None or bool(self.share or self.recipes or self.warnings or self.where)
+
+    def further_rules(self) -> dict[str, Any]:
+        """Return those of `recipes`, `warnings`, `where` and `new_wins` that are set."""
+        return self.model_dump(include={"recipes", "warnings", "where", "new_wins"}, exclude_defaults=True)
 
     @model_validator(mode="after")
     def _picks_something(self) -> Self:
         if self.min_score is not None and self.share is not None:
             raise ValueError("give min_score or share, not both")
-        if not self.rejected and self.min_score is None and self.share is None:
-            raise ValueError("these settings would redo nothing; give min_score or share, or set rejected = true")
+        if not self.rejected and not self.picks_translations:
+            raise ValueError(
+                "these settings would redo nothing; say which translations to pick, or set rejected = true"
+            )
         return self

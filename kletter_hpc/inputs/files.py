@@ -1,14 +1,12 @@
 """Reading the rows of one input file, and telling a file of the wrong kind from one with some bad rows."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
-from kletter_hpc.config.schema import InputConfig
 from kletter_hpc.inputs.readers import FileReader
-from kletter_hpc.inputs.rows import Row, RowParser
-from kletter_hpc.text.tokens import Tokenizer
+from kletter_hpc.inputs.rows import UNWANTED, Row, RowParser
 
 # A file without usable text is refused after _MOST_UNUSABLE_ROWS, or at its end if it has at least _FEW_ROWS.
 _FEW_ROWS, _MOST_UNUSABLE_ROWS = 10, 1000
@@ -31,15 +29,12 @@ def other_kind(first: Row) -> str | None:
     return next((cause for start, cause in _OTHER_KINDS.items() if re.match(start, first.text[:1_000_000])), None)
 
 
-def read_rows(
-    reader: FileReader, config: InputConfig, name: str, detokenizer: Callable[[], Tokenizer]
-) -> Iterator[Row]:
+def read_rows(reader: FileReader, parser: RowParser) -> Iterator[Row]:
     """Yield the parsed rows of a file, including bad ones. Raise an error if the file as a whole is unusable."""
-    parser = RowParser(config, reader.path, name, detokenizer)
     rows = usable = 0
     for rows, fields in enumerate(reader, 1):
         row = parser.parse(rows - 1, fields)
-        usable += row.reason is None
+        usable += row.reason in (None, UNWANTED)
         if rows == 1:
             first, kind = row, other_kind(row)
         if rows == _MOST_UNUSABLE_ROWS and not usable:

@@ -10,15 +10,22 @@ import pyarrow.parquet as pq
 _BATCH_ROWS, _BATCH_BYTES = 128, 8 << 20
 
 
-def read_parquet(path: Path) -> Iterator[tuple[float, list[dict[str, Any] | Exception]]]:
-    """Yield batches of rows, each with the share of the file read so far. An undecodable row is given as its error."""
+def read_batches(path: Path) -> Iterator[tuple[float, pa.RecordBatch]]:
+    """Yield batches of rows, each with the share of the file read so far."""
     # Spark's timestamps reach the year 9999, which does not fit in nanoseconds.
     options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, **options) as file:
         done = 0
         for batch in _batches(file):
             done += len(batch)
-            yield done / file.metadata.num_rows, _rows(batch)
+            yield done / file.metadata.num_rows, batch
+
+
+def rows_at(batch: pa.RecordBatch, places: list[int]) -> list[dict[str, Any] | Exception]:
+    """Return the rows at these places in a batch. An undecodable row is given as its error."""
+    if len(places) == len(batch):
+        return _rows(batch)
+    return _rows(pa.concat_batches([batch.slice(place, 1) for place in places])) if places else []
 
 
 def _batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:

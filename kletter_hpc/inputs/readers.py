@@ -56,8 +56,11 @@ def is_readable(path: Path) -> bool:
 class FileReader:
     """Yields each row as a dict, or as a BadRow. A damaged file is an error."""
 
-    def __init__(self, path: Path, max_row_bytes: int) -> None:
-        self.path, self._max_row_bytes = path, max_row_bytes
+    def __init__(self, path: Path, max_row_bytes: int, only: Iterator[bool] | None = None) -> None:
+        """Open nothing yet. If `only` is given, it says of each row whether to yield it. The others are not parsed."""
+        self.path, self._max_row_bytes, self._only = path, max_row_bytes, only
+        self.number = self.rows = 0
+        """The number of the row that was yielded last, and the count of the rows so far."""
         self.sha256 = ""
         """The file's hash, which is set once the last row has been read."""
         self.bytes_read = 0
@@ -72,12 +75,19 @@ class FileReader:
                 f"{self.path} is truncated or damaged, or not what its suffix says ({error}); repair it and run again"
             ) from None
 
-    def _parquet(self) -> Iterator[dict[str, Any] | BadRow]:
-        from kletter_hpc.inputs.parquet import read_parquet
+    def _next_is_wanted(self) -> bool:
+        self.number, self.rows = self.rows, self.rows + 1
+        return self._only is None or next(self._only, False)
 
-        for share, rows in read_parquet(self.path):
-            self.bytes_read = int(share * self.path.stat().st_size)
-            for row in rows:
+    def _parquet(self) -> Iterator[dict[str, Any] | BadRow]:
+        from kletter_hpc.inputs.parquet import read_batches, rows_at
+
+        size = self.path.stat().st_size
+        for share, batch in read_batches(self.path):
+            self.bytes_read, first = int(share * size), self.rows
+            places = [place for place in range(len(batch)) if self._next_is_wanted()]
+            for place, row in zip(places, rows_at(batch, places), strict=True):
+                self.number = first + place
                 yield BadRow("invalid_value", str(row), "") if isinstance(row, Exception) else row
         self.sha256 = sha256(self.path)
 
@@ -92,10 +102,11 @@ class FileReader:
             while line := stream.readline(self._max_row_bytes + 1):
                 self.bytes_read = hashed.size
                 if len(line) > self._max_row_bytes:
-                    yield too_large(line[:EXCERPT].decode(errors="replace"))
+                    if self._next_is_wanted():
+                        yield too_large(line[:EXCERPT].decode(errors="replace"))
                     while line and not line.endswith(b"\n"):
                         line = stream.readline(1 << 20)
-                elif line := line.removeprefix(codecs.BOM_UTF8).strip():
+                elif (line := line.removeprefix(codecs.BOM_UTF8).strip()) and self._next_is_wanted():
                     yield _shallow(line, _parse(line))
             while hashed.read(1 << 20):  # A decompressor may leave padding unread, which the hash must include.
                 pass

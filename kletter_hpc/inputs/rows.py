@@ -19,6 +19,9 @@ from kletter_hpc.text.tokens import Tokenizer
 # These are the fields of NVIDIA's ClimbMix. Other lists of integers are decoded only when text_field names them.
 _CLIMBMIX = {"tokens", "token_count", "cluster_id"}
 
+UNWANTED = "unwanted"
+"""The reason of a row that does not meet `input.where`. It is skipped, and never stored."""
+
 Location = tuple[dict[str, Any], str]
 
 
@@ -41,6 +44,13 @@ class Row:
     """In a redo, the passages that passed in the earlier run: the start, end, translation and warnings of each."""
     position: int = 0
     """The row's index: within its part when it is stored, and within its shard once it is read back."""
+    copies: int | None = None
+    """The number of input rows with this text, if the run deduplicates."""
+
+    @property
+    def has_default_id(self) -> bool:
+        """Return whether the source gave no id, so that the row has the id `<file>/<row>`."""
+        return self.id == _json(f"{self.file}/{self.row}")
 
 
 def locate(fields: dict[str, Any], name: str) -> Location | None:
@@ -69,7 +79,7 @@ class RowParser:
     def __init__(self, config: InputConfig, path: Path, name: str, detokenizer: Callable[[], Tokenizer]) -> None:
         self._config, self._name, self._detokenizer = config, name, detokenizer
         self._text_fields = [config.text_field] if isinstance(config.text_field, str) else config.text_field
-        self.folder_cluster = _folder_value(path.parent.parts, config.cluster_field)
+        self.folder_cluster = folder_value(path.parent.parts, config.cluster_field)
 
     def parse(self, number: int, fields: dict[str, Any] | BadRow) -> Row:
         row = Row(self._name, number, "", _json(f"{self._name}/{number}"), _json(self.folder_cluster))
@@ -156,7 +166,7 @@ def _mended(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _folder_value(folders: Iterable[str], field: str) -> int | str | None:
+def folder_value(folders: Iterable[str], field: str) -> int | str | None:
     """Return the value that a Hive-style folder name such as `field=3` gives to a field, or None."""
     values = [unquote(folder[len(field) + 1 :]) for folder in folders if folder.startswith(f"{field}=")]
     if not values or values[-1] == "__HIVE_DEFAULT_PARTITION__":

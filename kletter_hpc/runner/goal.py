@@ -31,7 +31,7 @@ class Goal:
     def stages(self, run: Folder) -> list[Stage[Any]]:
         """Return the stages up to `until` that this run has."""
         stages = [kind_of(run).stages[name] for name in self.names(run.settings.kind)]
-        if not (last := stages[-1]).is_in(run):
+        if (last := stages[-1]).table and not last.is_in(run):
             raise KletterError(f"this run has no stage {last.name}, since its config has no [{last.table}]")
         return [stage for stage in stages if stage.is_in(run)]
 

@@ -14,6 +14,7 @@ from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.runner.goal import Goal
 from kletter_hpc.runner.kinds import kind_of
 from kletter_hpc.store import files
+from kletter_hpc.store.budget import why_stopped
 from kletter_hpc.store.commit import StoredFile, whole_names
 from kletter_hpc.store.folder import Folder, PlannedTask, StagePlan
 from kletter_hpc.store.migrations import TaskNames
@@ -161,7 +162,11 @@ class Graph:
                 return _lost(str(run.path / str(file.published)))
         # A run that has been halted stays so until its cause is gone, however much more is asked for.
         finished = state.done.issuperset(state.asked) or run.stage_file(stage.name, "halted").exists()
-        return stage.problem(run, finished)
+        if problem := stage.problem(run, finished):
+            return problem
+        if stage.needs.gpus and run.config.run.max_gpu_hours and not state.done.issuperset(state.asked):
+            return why_stopped(run, stage.name, finished_shards=len(state.done) if stage.useful_tokens else 0)
+        return None
 
 
 def once_finished(run: Folder, stage: str) -> set[str]:

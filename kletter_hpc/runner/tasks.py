@@ -17,6 +17,7 @@ def do_task(attempt: Attempt, worker: Worker, label: str, later_units: int = 0) 
         with attempt.beating(), show_progress(beat, label, later_units):
             try:
                 if not attempt.task_committed:
+                    attempt.check_stop()
                     worker(attempt)
             except BaseException as error:
                 # An error does not count if another attempt has committed, since that removes this one's files. A

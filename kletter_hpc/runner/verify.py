@@ -32,6 +32,7 @@ class Verification:
     rows: int = 0
     translated: int = 0
     rejected: int = 0
+    skipped: int = 0
     problems: list[str] = field(default_factory=list)
     repaired: list[str] = field(default_factory=list)
     """The problems that `repair` has dealt with."""

@@ -14,6 +14,7 @@ from kletter_hpc.common.errors import KletterError
 from kletter_hpc.stages.prepare.shards import ShardReader, read_index
 from kletter_hpc.stages.quality.stages import SCORE, read_scores
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.identity import recipe_namer
 from kletter_hpc.stages.translate.records import (
     REJECTED,
     TRANSLATED,
@@ -44,13 +45,13 @@ def source_reader(run: RunFolder, shard: str) -> Callable[[Origin], str]:
     """Return a function that gives the source of a record of this shard. It reads only the parts that it needs."""
 
     @cache
-    def opened() -> tuple[ShardReader, dict[str, int], int]:
+    def opened() -> tuple[ShardReader, dict[str, int]]:
         index = read_index(run.corpus)
-        return ShardReader(run.corpus, index.shards[shard]), index.file_starts(), index.shards[shard].first_row
+        return ShardReader(run.corpus, index.shards[shard]), index.file_starts()
 
     def source_of(origin: Origin) -> str:
-        reader, starts, first_row = opened()
-        return reader.row(starts[origin.file] + origin.row - first_row).text
+        reader, starts = opened()
+        return reader.input_row(starts, origin.file, origin.row).text
 
     return source_of
 
@@ -58,12 +59,13 @@ def source_reader(run: RunFolder, shard: str) -> Callable[[Origin], str]:
 def _as_documents(
     run: RunFolder, shard: str, manifest: ShardManifest, lines: Iterable[bytes], sources: bool = True
 ) -> Iterator[Document]:
-    source_of = source_reader(run, shard)
+    source_of, recipe_name = source_reader(run, shard), recipe_namer(run)
     for record in map(from_json, lines):
         if "reason" in record:
             yield Document(record["source"], record["last_attempt"], record["reason"], record)
         else:
             record.setdefault("model", manifest.default_model)
+            record["recipe"] = recipe_name(record.get("recipe", ""), record["model"])
             yield Document(source_of(Origin(**record["origin"])) if sources else None, record["text"], None, record)
 
 

@@ -11,9 +11,10 @@ from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hub import Model
 from kletter_hpc.config import Config
 from kletter_hpc.inputs.discover import InputFile
-from kletter_hpc.inputs.preview import preview
+from kletter_hpc.inputs.preview import preview, preview_criteria
+from kletter_hpc.stages.instalments import Choice
 from kletter_hpc.stages.prepare import plan
-from kletter_hpc.stages.prepare.plan import find_input
+from kletter_hpc.stages.prepare.changes import find_input, refuse_changed_input
 from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.prompt import read_prompt
@@ -22,23 +23,39 @@ from kletter_hpc.teachers.base import teacher_module
 from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 
-def resolve(config: Config, *, adopt: bool = False) -> RunSettings:
-    """Return a run's settings. With `adopt`, translations whose settings are lost count as made by this config."""
-    run = RunFolder(config.run_dir)
-    pinned = run.pinned_models("run")
-    settings = resolve_input(
-        run, config.model_copy(update={"tune": None, "redo": None}), pinned, *find_input(run, config)
-    )
-    identity.refuse_changes(run, settings, adopt=adopt)
+def resolve(config: Config, *, adopt: bool = False, accept_changes: bool = False) -> RunSettings:
+    """Return a run's settings.
+
+    With `adopt`, translations whose settings are lost count as made by this config. With `accept_changes`, a run that
+    has begun may take in new files and go on with another recipe.
+    """
+    run, config = RunFolder(config.run_dir), config.model_copy(update={"tune": None, "redo": None})
+    if not run.exists:
+        run.settings_path = run.grown_settings_path
+    pinned, (root, inputs) = run.pinned_models("run"), find_input(run, config)
+    has_begun = run.exists and identity.recall(run) is not None
+    if run.exists:
+        refuse_changed_input(run, root, inputs, has_begun, accept_changes)
+    settings = resolve_input(config, pinned, root, inputs, Choice.of(config.input))
+    if has_begun:
+        settings.prepare_tasks, settings.instalments = plan.grow(run, config, root, inputs, accept_changes)
+        if (
+            run.settings.has_changed_tokenizer
+            or run.settings.corpus_tokenizer.digest != settings.corpus_tokenizer.digest
+        ):
+            counted_in = settings.models["corpus.tokenizer"] = hub.find_again(
+                run.settings.corpus_tokenizer, config.folder
+            )
+            if config.select and not config.select.tokenizer:
+                settings.models["select.tokenizer"] = counted_in
+    identity.refuse_changes(run, settings, adopt=adopt, accept_changes=accept_changes)
     return settings
 
 
 def resolve_input(
-    run: RunFolder, config: Config, pinned: dict[str, Model], root: Path, inputs: list[InputFile]
+    config: Config, pinned: dict[str, Model], root: Path, inputs: list[InputFile], choice: Choice
 ) -> RunSettings:
-    """Return the settings of a folder that prepares these input files."""
-    if run.exists:
-        plan.refuse_changed_input(run, root, inputs, translating=identity.recall(run) is not None)
+    """Return the settings of a new folder that takes its rows from these input files."""
     found: dict[str, Model] = {}
 
     @cache
@@ -48,12 +65,20 @@ def resolve_input(
 
     if all((root / file.name).exists() for file in inputs):
         preview(config.input, root, inputs, detokenizer)
+        preview_criteria(config.input, root, inputs)
     elif "input.detokenizer" in pinned:
         detokenizer()
     prompt = read_prompt(config)
     found |= resolve_models(config, pinned)
-    tasks = plan.plan_tasks(config, inputs, found["engine.tokenizer"].digest)
-    settings = RunSettings(config=config, models=found, prompt=prompt, input_root=root, prepare_tasks=tasks)
+    groups = plan.group_files(config, inputs, found["engine.tokenizer"].digest)
+    settings = RunSettings(
+        config=config,
+        models=found,
+        prompt=prompt,
+        input_root=root,
+        prepare_tasks=groups,
+        instalments=[plan.first_instalment(config, groups, choice)],
+    )
     validate(settings)
     return settings
 

@@ -1,19 +1,28 @@
 """The folder of a run, and its settings."""
 
 import sys
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
 
 from kletter_hpc.common import hub
-from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.common.hub import Model
 from kletter_hpc.config import Config
 from kletter_hpc.engines.base import EngineSetup
 from kletter_hpc.inputs.discover import InputFile
+from kletter_hpc.stages.instalments import Choice, Instalment, next_instalment
 from kletter_hpc.store.folder import Folder, Settings
 from kletter_hpc.teachers.base import TeacherSetup
 from kletter_hpc.text.languages import Language, language, length_ratio
+
+
+@dataclass(frozen=True)
+class Ranking:
+    rank_by: str | None
+    counts_tokens: bool
 
 
 class RunSettings(Settings):
@@ -22,17 +31,39 @@ class RunSettings(Settings):
     prompt: str
     input_root: Path
     prepare_tasks: dict[str, list[InputFile]]
-    """The input files of each prepare task."""
+    """The input files in groups, by the name of each group. One task reads one group."""
+    instalments: list[Instalment] = Field(default=[])
+    """What the run has taken in, oldest first. If none is given, it takes all rows of all files at once."""
+
+    @model_validator(mode="after")
+    def _has_an_instalment(self) -> Self:
+        shard_tokens = self.config.translate.shard_tokens
+        self.instalments = self.instalments or [next_instalment([], list(self.prepare_tasks), shard_tokens, None)]
+        return self
 
     @property
-    def corpus_key(self) -> str:
-        """Return a fingerprint of the input files and of every setting that decides how they become shards."""
-        return fingerprint(list(self.prepare_tasks), self.config.translate.shard_tokens)
+    def input_files(self) -> list[InputFile]:
+        return [file for group in self.prepare_tasks.values() for file in group]
+
+    @property
+    def ranking(self) -> Ranking:
+        """Return what the first token budget needs to know of each row. Later instalments must know the same."""
+        first = self.instalments[0].choice or Choice()
+        return Ranking(first.rank_by, first.max_tokens is not None)
 
     @property
     def corpus_tokenizer(self) -> Model:
-        """Return the tokenizer in which the records count their tokens."""
-        return self.models["engine.tokenizer"]
+        """Return the tokenizer in which the records count their tokens, which is that of the run's first model."""
+        return self.rows_tokenizer
+
+    @property
+    def rows_tokenizer(self) -> Model:
+        """Return the tokenizer in which this folder's own prepared rows are counted."""
+        return self.models.get("corpus.tokenizer", self.models["engine.tokenizer"])
+
+    @property
+    def has_changed_tokenizer(self) -> bool:
+        return "corpus.tokenizer" in self.models
 
     @property
     def further_identity(self) -> dict[str, object]:
@@ -84,6 +115,11 @@ class RunFolder(Folder):
     @property
     def config(self) -> Config:
         return self.settings.config
+
+    @property
+    def grown_settings_path(self) -> Path:
+        """Return the path of the copy of run.json that a run keeps once it cannot be derived from the config."""
+        return self.path / "grown.json"
 
     @property
     def corpus(self) -> RunFolder:

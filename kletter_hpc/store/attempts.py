@@ -19,6 +19,7 @@ from pydantic import BaseModel, Field
 from kletter_hpc.common.errors import Interrupted
 from kletter_hpc.common.parallel import repeating
 from kletter_hpc.store import files
+from kletter_hpc.store.budget import Meter, why_stopped
 from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
@@ -109,6 +110,7 @@ class Attempt:
         """Whether this attempt only rebuilds lost files, in which case it has no GPUs."""
         self._stop = stop
         self._overtaken = self._halted = False
+        self.meter = Meter(run, stage, self.id)
 
     @property
     def stopping(self) -> bool:
@@ -125,6 +127,8 @@ class Attempt:
 
     def check_stop(self) -> None:
         """Raise Interrupted if a stop was requested, another attempt has committed, or the stage has halted."""
+        if self.meter.is_exhausted:
+            raise Interrupted(why_stopped(self.run, self.stage) or "the task stopped at run.max_gpu_hours")
         if self.stopping or self._overtaken or self._halted:
             raise Interrupted("the task was stopped. Its finished work is saved, and the same command resumes it")
 
@@ -140,6 +144,7 @@ class Attempt:
         """Keep writing the heartbeat while the block runs, and write it a last time when the block ends."""
         self.write_beat()  # This fails early in a folder that cannot be written.
         try:
+            self._read_meter()
             with repeating(lambda: self.beat.gap, self._beat_once):
                 yield
         finally:
@@ -148,11 +153,20 @@ class Attempt:
                     others = read_heartbeats(self.run, self.stage, {self.task})
                     self.beat.earlier = [beat for beat in others if beat.attempt < self.id and not beat.alive]
                 self.write_beat(durable=True)
+                self.meter.close()
 
     def _beat_once(self) -> None:
         with contextlib.suppress(OSError):  # The task's other writes report a broken disk.
             self.write_beat()
             self._overtaken, self._halted = self.task_committed, self.stage_halted
+            self._read_meter()
+
+    def _read_meter(self) -> None:
+        place = self.beat.place
+        if place.gpus and not self.stopping:
+            self.meter.update(place.gpus, place.started, self.beat.gap)
+            if self.meter.is_exhausted:
+                self._stop.set()  # This also ends a job whose engine is still starting.
 
     def write_beat(self, durable: bool = False) -> None:
         beat = self.beat

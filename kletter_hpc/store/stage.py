@@ -67,7 +67,9 @@ class Stage[M: Manifest]:
     tasks: Callable[[Any], dict[str, Task] | None] = lambda _run: {ONLY: Task()}
     """A function that returns the stage's tasks by label, or None while they cannot be known yet."""
     table: str | None = None
-    """The config table that turns this stage on. If None, the stage always runs."""
+    """The config table that turns this stage on. If None, no table is needed."""
+    is_needed: Callable[[Any], bool] = lambda _run: True
+    """A function that returns whether the folder's other settings call for this stage."""
     check: Callable[[Any, bool], list[str]] = lambda _run, _thorough: []
     """A function that raises an error if the tasks cannot run in this environment, and returns warnings."""
     problem: Callable[[Any, bool], str | None] = lambda _run, _finished: None
@@ -106,7 +108,7 @@ class Stage[M: Manifest]:
 
     def is_in(self, run: Folder) -> bool:
         """Return whether the folder's config turns this stage on."""
-        return self.table is None or bool(getattr(run.config, self.table))
+        return (self.table is None or bool(getattr(run.config, self.table))) and self.is_needed(run)
 
     def planned(self, run: Folder) -> dict[str, PlannedTask]:
         """Return the stage's planned tasks by label."""

@@ -82,14 +82,14 @@ def test_a_submit_limit_is_kept(cluster, project, endpoint, whose):
 def test_a_dry_run_shows_the_scripts_and_changes_nothing(cluster, project, endpoint):
     translate = {"container": "env A=1", "python": sys.executable, "constraint": None}
     project.begin(endpoint, shards=4, account="root", sbatch={"mail-type": "FAIL"}, translate=translate)
-    done = project.cli("submit", "--dry-run")
+    done = project.cli("submit", "--dry-run", "--scripts")
     assert done.returncode == 0, done.stderr
     scripts = dict(re.findall(r"# ---- (\w+)(.*?)(?=# ----|\Z)", done.stdout, re.DOTALL))
     assert [name for name, text in scripts.items() if "--gpus-per-node=8" in text] == ["translate"]
     assert all("--account=root" in text and "--mail-type=FAIL" in text for text in scripts.values())
     assert f"env A=1 {sys.executable} -u" in scripts["translate"]
     assert not re.search("--(qos|wckey|mem)", done.stdout)
-    assert re.search(r"shards: about [45],.*\nGPU-hours: .*estimated.*\nwall time", done.stdout)
+    assert re.match(r"input: +120 rows.*\nshards: [45],.*\nGPU-hours: .*estimated.*\ndays: ", done.stdout)
     assert not project.out.exists() and not cluster.jobs()
 
 

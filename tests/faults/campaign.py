@@ -1,5 +1,8 @@
 """A seeded fault campaign over every stage of a run and of its redo: `python -m tests.faults.campaign [SEED] [STRIDE]`.
 
+The run filters, deduplicates and samples its input. Once it is translated, it grows: it takes in a new file and a
+larger sample, and goes on with another model.
+
 Each stage is killed, and given a full or read-only disk, at every STRIDE-th of its changes to the file system. Then
 whole runs are killed at random moments, with journals torn and the folder moved in between. After each fault all
 that stands under a final name must be the undisturbed run's, and a rerun must give all of that.
@@ -36,9 +39,10 @@ from kletter_hpc.text.tokens import load_tokenizer
 from tests.doubles import teacher
 from tests.doubles.endpoint import Endpoint
 from tests.doubles.text import documents, english, german
-from tests.support import SMOLLM, Project
+from tests.support import SMOLLM, Project, jsonl
 
-STEPS = [("run", name) for name in Goal().names("run") if name != "topics"]
+STEPS = [("run", name) for name in Goal("translate").names("run")]
+STEPS += [("grow", name) for name in Goal().names("run") if name != "topics"]
 STEPS += [("redo", name) for name in Goal("merge").names("redo")]
 CHANGES = {"os.link", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "fsync"}
 KILLED, STOPPED = -signal.SIGKILL, 3
@@ -47,10 +51,10 @@ FORK = multiprocessing.get_context("fork")
 
 async def behaviour(call):
     await asyncio.sleep(0.02)
-    if "poison" in call.text and call.body["model"] == "test":
+    if "poison" in call.text and call.body["model"] != "big":
         return ""
     words = german(call.text).split(" ")
-    percent = 100 - zlib.crc32(call.text.encode()) % 20 * (call.body["model"] == "test")
+    percent = 100 - zlib.crc32(call.text.encode()) % 20 * (call.body["model"] != "big")
     return " ".join(words[: len(words) * percent // 100]) + " auch" * (zlib.crc32(call.context.encode()) % 3)
 
 
@@ -65,11 +69,15 @@ def make_project(folder, port, seed):
     tokenizer = hub.resolve(SMOLLM, folder).path
     project = Project(folder, f"http://127.0.0.1:{port}/v1", tokenizer)
     docs = [doc | {"id": i % 7, "cluster_id": i % 3} for i, doc in enumerate(documents(130, 30, seed))]
-    docs[5:130:50] = [{"text": english(500, seed + i)} for i in range(3)]
-    project.write([*docs[:60], b"bad", {"text": "This holds the poison."}, *docs[60:]])
+    docs[5:130:50] = [{"text": english(500, seed + i), "cluster_id": 0} for i in range(3)]
+    project.write([*docs[:60], b"bad", {"text": "This holds the poison.", "cluster_id": 0}, *docs[60:100], *docs[:9]])
+    (folder / "more.jsonl").write_bytes(jsonl([*docs[90:], {"text": "This is left out.", "cluster_id": 9}]))
+    project.set(input={"where": {"cluster_id": {"max": 2}}, "deduplicate": True, "sample": 0.6, "max_tokens": 4000})
     project.set(translate={"chunk_tokens": 100, "shard_tokens": 5000}, checks={"tolerate": ["omission"]})
     project.set(select={}, redo={"share": 0.3, "engine": {"model": "big"}}, engine={"concurrency": 16})
     teacher.install(project).set(quality={"features": "paper"})  # the quickest to train
+    shutil.copy(project.config, folder / "first.toml")
+    project.set(input={"paths": ["data", "more.jsonl"], "sample": None, "max_tokens": None}, engine={"model": "next"})
     # Loaded once, since every attempt is a fork of this process.
     load_tokenizer(tokenizer).end_of_text(None), load_identifier(None), language("de"), language("en"), Scan(["a"])
     for module in ("quality.score", "quality.proxy_task", "release.report", "release.export", "translate.worker"):
@@ -105,11 +113,15 @@ def attempt(config, step, fault=lambda: None):
         logging.getLogger("kletter_hpc").addHandler(logging.NullHandler())
         fault()
         try:
-            getattr(kletter_hpc, step[0])(config, until=step[1])
+            if step[0] == "redo":
+                kletter_hpc.redo(config, until=step[1])
+            else:
+                file = config if step[0] == "grow" else config.with_name("first.toml")
+                kletter_hpc.run(file, until=step[1], accept_changes=step[0] == "grow")
         except KletterError, OSError:
             os._exit(STOPPED)
-        if step[1] not in ("prepare", "index") and step != ("redo", "translate"):
-            result = kletter_hpc.verify(config.with_name("out" if step[0] == "run" else "out-redo"))
+        if step[1] not in Goal("index").names("run") and step != ("redo", "translate"):
+            result = kletter_hpc.verify(config.with_name("out-redo" if step[0] == "redo" else "out"))
             assert result.ok, result.problems
         os._exit(0)
 
@@ -163,7 +175,7 @@ def at_random_moments(project, scratch, rng, kills, right, counts):
         copy(project.folder, folder)
         for name in ("out", "out-redo"):
             shutil.rmtree(folder / name)
-        for step in (("run", "report"), ("redo", "merge")):
+        for step in (("run", "translate"), ("grow", "report"), ("redo", "merge")):
             longest = 0.5
             while status := attempt(folder / "run.toml", step, partial(after, rng.uniform(0, longest))):
                 assert status == KILLED and published(folder).items() <= right.items(), (step, status)

@@ -15,7 +15,7 @@ from tests.support import ROOT, require
 @pytest.mark.timeout(900)
 def test_the_short_campaign():
     done = subprocess.run(
-        [sys.executable, "-m", "tests.faults.campaign", "1", "80"], cwd=ROOT, capture_output=True, text=True
+        [sys.executable, "-m", "tests.faults.campaign", "1", "120"], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert sum(map(int, re.findall(r"kills at .* (\d+)", done.stdout))) >= 25

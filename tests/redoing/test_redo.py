@@ -127,8 +127,8 @@ def test_what_cannot_be_redone_is_refused(with_rejects, make_project):
 
     trial = make_project("trial").set(translate={"shard_tokens": 1000})
     trial.write(documents(50))
-    trial.run(shards=1)
-    with pytest.raises(KletterError, match="not translated yet"):
+    trial.run(until="index")
+    with pytest.raises(KletterError, match="no finished shard"):
         kletter_hpc.redo(trial.config)
 
 
@@ -146,3 +146,49 @@ def test_a_trial_shows_the_score_by_the_share_that_is_redone(scored, endpoint):
     assert points[0.3]["score"]["value"] - draft > 0.9 * (strong - draft) > 2 * (points[0.3]["at_random"] - draft) > 0
     assert points[1]["gpu_hours"] == pytest.approx(sum(each["gpu_hours"] for each in cascade["candidates"]))
     assert "picked at random" in scored.cli("redo", "--trial").stdout
+
+
+def test_the_finished_part_is_redone_by_recipe_and_later_shards_join(project, endpoint):
+    docs = documents(90)
+    project.set(input={"sample": 0.5}, translate={"shard_tokens": 1000}).write(docs)
+    [old] = project.run(shards=2).recipes
+    first = {each["id"] for each in project.translated()}
+    project.set(engine={"model": "big"}).run(shards=3, accept_changes=True)
+    with pytest.raises(KletterError, match=f"no recipe 'tset'; the recipes are {old}, big-"):
+        kletter_hpc.redo(project.config, recipes=["tset"])
+    endpoint.calls.clear()
+    status = kletter_hpc.redo(project.config, recipes=[old], until="merge")
+    assert status.recipes == {list(project.status().recipes)[1]: len(project.translated())}
+    assert {call.text for call in endpoint.document_calls} == {doc["text"] for doc in docs if doc["id"] in first}
+
+    endpoint.behaviour = lambda call: 400 if call.text in docs[-1]["text"] else None
+    project.set(input={"sample": 1}).run()
+    endpoint.behaviour, endpoint.calls = lambda call: None, []
+    status = kletter_hpc.redo(project.config, recipes=[old])
+    assert status.complete and status.documents.translated == 90 and kletter_hpc.verify(status.run).ok
+    assert [call.text for call in endpoint.document_calls] == [docs[-1]["text"]]
+    assert {id: each.source for id, each in by_id(status.run, sources=True).items()} == {
+        d["id"]: d["text"] for d in docs
+    }
+
+
+@pytest.mark.parametrize("new_wins", [False, True])
+def test_a_redo_picks_by_warning_and_metadata_without_scores(project, endpoint, new_wins):
+    docs = [doc | {"text": doc["text"] + " It was in 1234.", "year": i} for i, doc in enumerate(documents(20))]
+    wrong = {doc["text"] for doc in docs[::2]}
+    endpoint.behaviour = lambda call: german(call.text).replace("1234", "1987") if call.text in wrong else None
+    project.write(docs)
+    project.run()
+    worse = docs[10]["text"]
+    endpoint.behaviour = lambda call: (
+        german(call.text).replace("1234", "1987 https://a.org") if call.text == worse else None
+    )
+    endpoint.calls.clear()
+    with pytest.raises(KletterError, match=r"redo\.where\.yaer: no record"):
+        kletter_hpc.redo(project.set(redo={"where": {"yaer": {"min": 10}}}).config)
+    project.set(redo=None).set(redo={"where": {"year": {"min": 10}}, "engine": {"model": "big"}})
+    done = project.cli("redo", "--warning", "numbers", "--until", "merge", *["--new-wins"] * new_wins)
+    assert done.returncode == 0, done.stderr
+    assert {call.text for call in endpoint.document_calls} == {doc["text"] for doc in docs[10::2]}
+    redone = [id for id, each in by_id(project.folder / "out-redo").items() if each.record["model"] == "big"]
+    assert redone == ["d10"] * new_wins + ["d12", "d14", "d16", "d18"]

@@ -16,7 +16,7 @@ from kletter_hpc.experiments.ablate.resolve import input_config, too_little
 from kletter_hpc.experiments.ablate.stages import TOKENIZE
 from kletter_hpc.inputs.files import read_rows
 from kletter_hpc.inputs.readers import FileReader
-from kletter_hpc.inputs.rows import Row
+from kletter_hpc.inputs.rows import Row, RowParser
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit, seal
 from kletter_hpc.text.megatron import TokenWriter
@@ -68,7 +68,7 @@ def _rows(experiment: AblationSettings, arm: str, name: str) -> Iterator[Row]:
         return load_tokenizer((experiment.models.get("detokenizer") or hub.resolve(config.detokenizer, path)).path)
 
     bad = 0
-    for row in read_rows(FileReader(path, config.max_row_mb << 20), config, name, detokenizer):
+    for row in read_rows(FileReader(path, config.max_row_mb << 20), RowParser(config, path, name, detokenizer)):
         bad += bool(row.reason)
         if not row.reason:
             yield row

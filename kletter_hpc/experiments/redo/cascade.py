@@ -133,5 +133,9 @@ CASCADE = Stage(
     Needs(("proxy",)),
     Cascade,
     reads=(TRIAL, JUDGE),
-    settings=lambda run: (run.config.quality.features, run.settings.corpus_scale),
+    settings=lambda run: (
+        run.config.quality.features,
+        run.settings.corpus_scale,
+        *run.config.input.model_dump(include={"sample", "max_tokens"}, exclude_defaults=True).values(),
+    ),
 )

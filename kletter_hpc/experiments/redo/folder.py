@@ -24,7 +24,8 @@ class RedoSettings(RunSettings):
     @property
     def further_identity(self) -> dict[str, object]:
         assert self.config.redo
-        return {"redo.rejected": self.config.redo.rejected, "the score below which it redoes": self.redo_below}
+        rules = {f"redo.{key}": value for key, value in self.config.redo.further_rules().items()}
+        return rules | {"redo.rejected": self.config.redo.rejected, "the score below which it redoes": self.redo_below}
 
 
 class RedoFolder(RunFolder):

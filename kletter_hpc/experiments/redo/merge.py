@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kletter_hpc.common.parallel import batched
 from kletter_hpc.experiments.redo.folder import RedoFolder
 from kletter_hpc.experiments.redo.stages import parent_shards
+from kletter_hpc.stages.prepare.chosen import input_rows
 from kletter_hpc.stages.prepare.shards import Index, ShardReader, read_index
 from kletter_hpc.stages.quality.proxy import BATCH_CHARACTERS
 from kletter_hpc.stages.quality.proxy_task import proxy_of
@@ -33,7 +34,7 @@ class Version(NamedTuple):
     record: Translated | Rejected
     signals: list[int]
     score: float
-    """The score that the parent's proxy gives. It scores both versions, so that they are on one scale."""
+    """Its merit. If the parent has a proxy, that scores both versions, so that they are on one scale."""
 
 
 def merge(run: RedoFolder, attempt: Attempt) -> None:
@@ -79,13 +80,28 @@ def _link(run: RedoFolder, attempt: Attempt, before: ShardManifest) -> None:
     commit(attempt, before.model_copy(update={"attempt": attempt.id, "files": stored}))
 
 
+def _goes_by_scores(run: RedoFolder) -> bool:
+    assert run.config.redo
+    return run.config.redo.picks_translations and not run.config.redo.new_wins and SCORE.is_complete(run.parent)
+
+
+def _merit_without_scores(run: RedoFolder, record: Translated) -> float:
+    assert run.config.redo
+    return 0 if run.config.redo.new_wins else -len(record.warnings)
+
+
 def _old_versions(run: RedoFolder, index: Index, shard: str, manifest: ShardManifest) -> Iterator[Version]:
-    parent, starts, by_score = run.parent, index.file_starts(), run.settings.redo_below is not None
+    parent, starts, by_score = run.parent, index.file_starts(), _goes_by_scores(run)
     scores = read_scores(parent, SCORE.result(parent, shard)) if by_score else repeat(0.0, manifest.translated)
     translated = zip(manifest.read_translated(parent), manifest.read_signals(parent), scores, strict=True)
     return heapq.merge(
         (
-            Version(_position(starts, record.origin), record, signals.counts, score)
+            Version(
+                _position(starts, record.origin),
+                record,
+                signals.counts,
+                score if by_score else _merit_without_scores(run, record),
+            )
             for record, signals, score in translated
         ),
         (
@@ -97,14 +113,17 @@ def _old_versions(run: RedoFolder, index: Index, shard: str, manifest: ShardMani
 
 def _new_versions(run: RedoFolder, index: Index, shard: str, passes: list[ShardManifest]) -> Iterator[Version]:
     proxy, counter = cache(lambda: proxy_of(run.parent)), load_counter(run.settings.corpus_tokenizer.path)
-    starts, first = index.file_starts(), index.shards[shard].first_row
+    starts, by_score = index.file_starts(), _goes_by_scores(run)
+    # The redo's shards hold the rows of several of the parent's, each in one stretch.
+    rows = set(input_rows(run.corpus, index, shard))
     pairs = (pair for each in passes for pair in zip(each.read_translated(run), each.read_signals(run), strict=True))
-    pairs_from_here = dropwhile(lambda pair: _position(starts, pair[0].origin) < first, pairs)
-    end = first + index.shards[shard].rows
-    in_shard = takewhile(lambda pair: _position(starts, pair[0].origin) < end, pairs_from_here)
+    from_here = dropwhile(lambda pair: _position(starts, pair[0].origin) not in rows, pairs)
+    in_shard = takewhile(lambda pair: _position(starts, pair[0].origin) in rows, from_here)
     for batch in batched(in_shard, lambda pair: len(pair[0].text), BATCH_CHARACTERS):
         texts, signals = [record.text for record, _ in batch], [source.counts for _, source in batch]
-        scores = [0.0] * len(batch) if run.settings.redo_below is None else proxy().score(texts, signals).tolist()
+        scores = (
+            proxy().score(texts, signals).tolist() if by_score else [_merit_without_scores(run, r) for r, _ in batch]
+        )
         for (record, source), tokens, score in zip(batch, counter.count_each(texts), scores, strict=True):
             record.token_count = tokens
             if not record.passed_through:

@@ -3,13 +3,14 @@
 import contextlib
 import errno
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.experiments.redo.folder import RedoFolder
 from kletter_hpc.experiments.redo.stages import MERGE
-from kletter_hpc.stages.prepare.stages import INDEX, PREPARE
+from kletter_hpc.stages.prepare.stages import DEDUPLICATE, DRAW, INDEX, PREPARE, SCAN
 from kletter_hpc.stages.quality.stages import PROXY, SCORE
 from kletter_hpc.stages.release.held_out import read_held_out, remember_held_out
 from kletter_hpc.stages.run import RunFolder
@@ -17,6 +18,17 @@ from kletter_hpc.stages.translate.stages import TRANSLATE
 from kletter_hpc.store import files
 from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.usage import AttemptUsage, Snapshot
+
+
+def catch_up(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
+    """Make the view that of a parent which has finished further shards, and so has other scores and maybe settings."""
+    view = run.path / "parent"
+    for folder in ("work/proxy", "work/score", "proxy", "scores", "stages"):
+        shutil.rmtree(view / folder, ignore_errors=True)
+    files.replace(view / "usage.json", Snapshot(attempts=usage).encode())
+    remember_held_out(run, read_held_out(parent))
+    for name in ("identity.json", "run.json"):
+        files.replace(view / name, (parent.path / name).read_bytes())
 
 
 def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
@@ -43,13 +55,18 @@ def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -
 
 def _files(parent: RunFolder) -> Iterator[tuple[Path, Path | str]]:
     """Yield each file of the parent that the redo needs, with its path inside the view."""
-    for stage in (PREPARE, INDEX, TRANSLATE, MERGE, PROXY, SCORE):
-        for task in parent.committed(stage.name):
+    for stage in (SCAN, DEDUPLICATE, DRAW, PREPARE, INDEX, TRANSLATE, MERGE, PROXY, SCORE):
+        for task in parent.manifests.get(stage.name, ()):  # A running parent may have committed more by now.
             path = parent.manifest(stage.name, task)
             for file in Manifest.read(path).files:
                 yield from ((file.locate(parent), name) for name in (file.path, file.published) if name)
             yield path, path.relative_to(parent.path)
     # A parent that is a redo has a parent too. The plans of these views are made anew.
     inherited = (path for path in parent.path.glob("parent/**/*") if path.is_file() and path.parent.name != "stages")
-    for path in (*inherited, *parent.path.glob("task-names.json"), parent.settings_path):
+    for path in (
+        *inherited,
+        *parent.path.glob("task-names.json"),
+        *parent.path.glob("identity.json"),
+        parent.settings_path,
+    ):
         yield path, path.relative_to(parent.path)

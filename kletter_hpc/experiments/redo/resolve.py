@@ -1,7 +1,7 @@
 """The settings of a redo, from its config and its parent."""
 
 from collections import Counter
-from pathlib import Path
+from itertools import islice
 
 import numpy as np
 
@@ -10,28 +10,33 @@ from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.common.parallel import spread
 from kletter_hpc.config import Config
-from kletter_hpc.config.schema import RunConfig
+from kletter_hpc.config.variants import RedoConfig
 from kletter_hpc.experiments.redo.folder import RedoFolder, RedoSettings, run_or_redo
+from kletter_hpc.experiments.redo.pick import meets
+from kletter_hpc.inputs.criteria import Criteria, refuse_unfit_fields
+from kletter_hpc.stages.instalments import next_instalment
 from kletter_hpc.stages.prepare.plan import part_tokens
-from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.prepare.shards import read_index
 from kletter_hpc.stages.quality.stages import SCORE, read_score_statistics
 from kletter_hpc.stages.resolve import resolve_models
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.histogram import SCORE_BINS, score_bin
+from kletter_hpc.stages.translate.progress import count_recipes
 from kletter_hpc.stages.translate.prompt import read_prompt
 from kletter_hpc.stages.translate.stages import read_shards
 from kletter_hpc.stages.translate.validate import validate
 from kletter_hpc.store import files
 
 _SHARDS_READ = 64
+_SHARDS_TRIED, _RECORDS_TRIED = 500, 100_000
 
 
 def redo_config(config: Config) -> Config:
     """Return the config of the new run: this one with the changes of [redo] applied, in the redo's folder."""
     assert config.redo
-    run = RunConfig(dir=str(config.side_folders["redo"]), max_reject_share=config.run.max_reject_share)
-    rules = config.redo.model_dump(include={"rejected", "min_score", "share"})
+    run = config.run.model_copy(update={"dir": str(config.side_folders["redo"])})
+    rules = config.redo.model_dump(include={"rejected", "min_score", "share"}) | config.redo.further_rules()
     redo = type(config.redo)(parent=config.redo.parent or config.run.dir, **rules)
     return config.varied(config.redo).model_copy(update={"run": run, "redo": redo})
 
@@ -57,16 +62,25 @@ def refuse_other_parent(linked: RunFolder, named: RunFolder) -> None:
         )
 
 
+def further_shards(linked: RunFolder, named: RunFolder) -> int:
+    """Return how many shards the parent has finished since the redo linked it."""
+    return len(_versions(named)) - len(_versions(linked))
+
+
 def _versions(run: RunFolder) -> dict[str, str]:
     return {shard: manifest.version for shard, manifest in read_shards(run).items()}
 
 
 def redo_threshold(config: Config, parent: RunFolder) -> float | None:
     """Return the score below which a document is redone, if any. Raise an error if the parent cannot be redone."""
-    redo, index, shards = config.redo, find_index(parent.corpus), _versions(parent)
+    redo = config.redo
     assert redo
-    if not index or len(shards) < len(index.shards):
-        raise KletterError(f"{parent.path} is not translated yet; finish it, and then redo it")
+    if not read_shards(parent):
+        raise KletterError(f"{parent.path} has no finished shard yet, so there is nothing to redo")
+    for name in set(redo.recipes) - (known := count_recipes(parent)).keys():
+        raise KletterError(f"redo.recipes: there is no recipe '{name}'; the recipes are {', '.join(known)}")
+    if redo.where:
+        _try_conditions(redo, parent)
     for key in ("source", "target", "bucket_edges"):
         if getattr(config.translate, key) != (expected := getattr(parent.config.translate, key)):
             raise KletterError(f"translate.{key} must be {expected!r}, as in the run that is redone")
@@ -77,22 +91,40 @@ def redo_threshold(config: Config, parent: RunFolder) -> float | None:
     return _score_at_share(parent, redo.share) if redo.share else redo.min_score
 
 
+def _try_conditions(redo: RedoConfig, parent: RunFolder) -> None:
+    """Raise an error if the first records of shards from all over the corpus show that `where` does not fit them."""
+    criteria, manifests = Criteria("redo", redo.where), spread(list(read_shards(parent).values()), _SHARDS_TRIED)
+    for manifest in manifests:
+        for record in islice(manifest.read_translated(parent), _RECORDS_TRIED // len(manifests)):
+            meets(criteria, parent.corpus, record)
+    refuse_unfit_fields([criteria.uses], "record in a sample of the run")
+
+
 def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> RedoSettings:
     """Return the settings of a redo that translates again what scores below `below`."""
     run, redo, shards = RedoFolder(config.run_dir), config.redo, _versions(parent)
     assert redo
     pinned = run.pinned_models("redo")
-    counted_in = _found_again(parent.settings.corpus_tokenizer, config.folder)
+    counted_in = hub.find_again(parent.settings.corpus_tokenizer, config.folder)
     found = resolve_models(config, pinned, counted_in) | {"redo.tokenizer": counted_in}
-    key = fingerprint(shards, redo.rejected, below, found["engine.tokenizer"].digest, part_tokens(config))
+    rules = redo.rejected, below, *redo.further_rules().items()
+    key = fingerprint(shards, *rules, found["engine.tokenizer"].digest, part_tokens(config))
     # The settings in this key are fixed once the redo has translated, and so are its tasks' names.
-    begun = run.settings.prepare_tasks if run.exists and identity.recall(run) else None
+    begun = run.exists and identity.recall(run)
+    groups, instalments = (dict(run.settings.prepare_tasks), [*run.settings.instalments]) if begun else ({}, [])
+    covered = {task.partition("-")[0] for task in groups}
+    groups |= {f"{shard}-{key}": [] for shard in shards if shard not in covered}
+    if len(groups) > len(covered):
+        instalments.append(
+            next_instalment(instalments, list(groups), config.translate.shard_tokens, None, len(covered))
+        )
     settings = RedoSettings(
         config=config,
         models=found,
         prompt=read_prompt(config),
         input_root=parent.settings.input_root,
-        prepare_tasks=begun or {f"{shard}-{key}": [] for shard in shards},
+        prepare_tasks=groups,
+        instalments=instalments,
         redo_below=below,
     )
     validate(settings)
@@ -104,11 +136,18 @@ def describe_redo(config: Config, parent: RunFolder, below: float | None) -> str
     """Return one line that says which model redoes what."""
     assert config.redo
     picked = ["the rejects"] if config.redo.rejected else []
+    redo, criteria = config.redo, []
     if below is not None:
         tokens = sum(map(Counter, _histograms(parent).values()), Counter[int]())
         poor = sum(count * min(max(below * SCORE_BINS - edge, 0), 1) for edge, count in tokens.items())
-        picked.append(f"what scores below {below:.4f} (about {poor:,.0f} of {tokens.total():,} tokens)")
-    return f"{config.engine.model} redoes {' and '.join(picked)} of {parent.path}, into {config.run_dir}"
+        criteria.append(f"scores below {below:.4f} (about {poor:,.0f} of {tokens.total():,} tokens)")
+    criteria += [f"was made by {' or '.join(redo.recipes)}"] if redo.recipes else []
+    criteria += [f"has the warning {' or '.join(redo.warnings)}"] if redo.warnings else []
+    criteria += [f"meets the conditions on {', '.join(redo.where)}"] if redo.where else []
+    picked += [f"what {' and '.join(criteria)}"] if criteria else []
+    finished, planned = len(read_shards(parent)), len(read_index(parent.corpus).shards)
+    part = f"the {finished:,} finished shards (of {planned:,}) in " if finished < planned else ""
+    return f"{config.engine.model} redoes {' and '.join(picked)} of {part}{parent.path}, into {config.run_dir}"
 
 
 def _histograms(run: RunFolder) -> dict[str, dict[int, int]]:
@@ -141,13 +180,3 @@ def _score_at_share(run: RunFolder, share: float) -> float | None:
     scores, counts = np.array(sorted(near)).T
     last = min(int(np.searchsorted(counts.cumsum(), within * counts.sum())), len(near) - 1)
     return round(float(scores[last]) + 5e-7, 7)  # Scores have six decimals, so the margin includes just this score.
-
-
-def _found_again(tokenizer: hub.Model, folder: Path) -> hub.Model:
-    """Return the parent's tokenizer, which may have been moved with its project or purged from the Hub's cache."""
-    if not tokenizer.commit and tokenizer.path.is_dir():
-        return tokenizer
-    found = hub.resolve(tokenizer.name, folder, revision=tokenizer.revision, pinned=tokenizer)
-    if found.digest != tokenizer.digest:
-        raise KletterError(f"{found.path} is not the tokenizer in which the run that is redone counts its tokens")
-    return found

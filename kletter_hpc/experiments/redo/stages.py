@@ -33,7 +33,13 @@ def _unmerged_shards(run: RunFolder) -> dict[str, Task] | None:
     return {name: task for name, task in tasks.items() if name in committed or parent_shards(shards[name]) - merged}
 
 
-PICK = replace(PREPARE, worker=for_each_task("experiments.redo.pick:pick"))
+def _merge_tasks(run: RunFolder) -> dict[str, Task] | None:
+    """Return a task for each of the parent's shards from which the redo picks."""
+    picked = {task.partition("-")[0] for task in run.settings.prepare_tasks}
+    return (tasks := shard_tasks(run.corpus)) and {shard: task for shard, task in tasks.items() if shard in picked}
+
+
+PICK = replace(PREPARE, worker=for_each_task("experiments.redo.pick:pick"), reads=())
 TRANSLATE_AGAIN = replace(
     TRANSLATE,
     tasks=_unmerged_shards,
@@ -41,6 +47,7 @@ TRANSLATE_AGAIN = replace(
     publishes=lambda _run: (),
     restorable=unlisted_shards,
     prove=None,
+    expected=lambda _run: {},
 )
 MERGE = replace(
     TRANSLATE,
@@ -48,7 +55,7 @@ MERGE = replace(
     worker=for_each_task("experiments.redo.merge:merge"),
     needs=Needs(("score",)),
     reads=(TRANSLATE_AGAIN,),
-    tasks=lambda run: shard_tasks(run.corpus),
+    tasks=_merge_tasks,
     check=lambda _run, _thorough: [],
     restorable=lambda run: published_shards(run) | reopened_shards(run, "merge"),
     obstacle=lambda run, shard: missing_sources(run.corpus, shard),
@@ -62,8 +69,10 @@ def count_redo(run: RunFolder, beats: list[Heartbeat]) -> Counts:
     rejects = sum((Counter(manifest.rejected) for manifest in manifests), Counter[str]())
     models = sum((Counter(manifest.models) for manifest in manifests), Counter[str]())
     counts.redone, counts.rejects, counts.models = counts.documents, dict(rejects.most_common()), dict(models)
+    counts.skips = index.skipped if index else {}
     counts.documents = Documents(
-        total=sum(index.file_rows.values()) if index else 0,
+        total=index.rows if index else 0,
+        skipped=sum(counts.skips.values()),
         translated=models.total(),
         rejected=rejects.total(),
         committed=models.total() + rejects.total(),

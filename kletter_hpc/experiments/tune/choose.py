@@ -45,7 +45,9 @@ def describe_candidates(run: TrialFolder) -> list[Candidate]:
     from kletter_hpc.experiments.tune.statistics import weighted_mean
 
     index, trials, scores, sample = read_index(run), TRIAL.all_results(run), read_judged(run), read_sample(run)
-    corpus = run.settings.corpus_scale * sum(shard.tokens for shard in index.shards.values())
+    corpus = min(
+        run.settings.corpus_scale * run.config.input.sample * index.tokens, run.config.input.max_tokens or math.inf
+    )
     candidates = []
     for name, settings in run.settings.candidates.items():
         if isinstance(settings, str):

@@ -9,6 +9,8 @@ from kletter_hpc.config import Config
 from kletter_hpc.config.variants import BASE, TuneConfig, Variant
 from kletter_hpc.experiments.tune.folder import TrialFolder, TrialSettings
 from kletter_hpc.inputs.discover import InputFile, discover
+from kletter_hpc.stages.instalments import Choice
+from kletter_hpc.stages.prepare.changes import refuse_changed_input
 from kletter_hpc.stages.resolve import resolve_input, resolve_models
 from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.prompt import read_prompt
@@ -52,7 +54,11 @@ def resolve_trials(config: Config, kind: str) -> TrialSettings:
     assert config.tune
     run = TrialFolder(config.run_dir)
     pinned, (root, everything) = run.pinned_models(kind), discover(config, config.input.paths)
-    base = resolve_input(run, config, pinned, root, inputs := _some_files(everything))
+    inputs = _some_files(everything)
+    if run.exists:
+        refuse_changed_input(run, root, inputs, translating=False)
+    # A sample or a token budget could leave too little of these few files, so they count only in the projections.
+    base = resolve_input(config, pinned, root, inputs, Choice(deduplicate=config.input.deduplicate))
     before, candidates = run.settings.runnable if run.exists else {}, {}
     for name, variant in {BASE: Variant(), **config.tune.candidates}.items():
         candidates[name] = resolve_variant(config, variant, base, before.get(name, base).models)

@@ -19,7 +19,7 @@ _PARTS = 500
 def draw_sample(run: TrialFolder, attempt: Attempt) -> None:
     rng = random.Random(0)
     assert run.config.tune
-    manifests = (PrepareManifest.read(PREPARE.manifest_path(run, task)) for task in run.settings.prepare_tasks)
+    manifests = (PrepareManifest.read(PREPARE.manifest_path(run, task)) for task in PREPARE.planned(run))
     parts = [(manifest.file(run, "parts.zst"), part) for manifest in manifests for part in manifest.parts]
     rate = run.config.tune.tokens / max(sum(part.tokens for _, part in parts), 1)
     read = spread(parts, max(_PARTS, int(2 * rate * len(parts))))

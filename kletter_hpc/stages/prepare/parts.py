@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kletter_hpc.common.zstd import compress_frame, decompress_frame
 from kletter_hpc.inputs.rows import Row
+from kletter_hpc.stages.prepare.duplicates import CountedText
 from kletter_hpc.store.commit import Manifest
 
 BAD_ROWS = 0
@@ -26,6 +27,8 @@ class Part(BaseModel):
     bad_rows: dict[str, int]
     frames: dict[int, tuple[int, int]]
     """The offset and length of each tier's frame in the file."""
+    first_row: int | None = None
+    """The number of its first row in the whole corpus. It is None if no row is skipped, since it then follows."""
 
 
 class Stratum(BaseModel):
@@ -50,6 +53,8 @@ class PrepareManifest(Manifest):
     inputs: list[FileRead]
     parts: list[Part]
     strata: list[Stratum]
+    sampled_texts: list[CountedText] = Field(default=[])
+    """The sample from which the duplicates' share is estimated."""
 
 
 class Strata:

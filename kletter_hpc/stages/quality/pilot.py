@@ -13,6 +13,7 @@ from kletter_hpc.common.zstd import create_zstd
 from kletter_hpc.stages.quality.stages import PILOT
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import sample
+from kletter_hpc.stages.translate.identity import recipe_namer
 from kletter_hpc.stages.translate.records import CANDIDATES, Draw, Sampled, decode, encode
 from kletter_hpc.stages.translate.stages import read_shards
 from kletter_hpc.store import journal
@@ -53,12 +54,14 @@ def _sample(run: RunFolder, label: str) -> list[Sampled]:
     strata = (stratum for manifest in shards for stratum in manifest.read_statistics(run).strata)
     rates, documents = sample.rates(strata, quality.documents, quality.floor), []
     highest, draw_of = max(rates.values()), msgspec.json.Decoder(Draw).decode
+    recipe_name = recipe_namer(run)
     for manifest in shards[int(label) :: len(PILOT.planned(run))]:
         for document in decode(
             Sampled, (line for line in manifest.lines(run, CANDIDATES) if draw_of(line).draw < highest)
         ):
             document.rate = min(document.rate, rates[document.cluster, document.bucket])
             if document.draw < document.rate:
+                document.recipe = recipe_name(document.recipe, manifest.default_model)
                 documents.append(document)
     return documents
 

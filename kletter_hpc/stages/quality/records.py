@@ -61,5 +61,5 @@ class ScoreStatistics(Record):
     """Histograms of the proxy score."""
 
     documents: dict[str, dict[str, dict[int, int]]]
-    """Histograms of the documents, under `cluster` for each cluster and under `bucket` for each length bucket."""
+    """Histograms of the documents, by `cluster`, by `bucket` and by `recipe`."""
     tokens: dict[int, int]

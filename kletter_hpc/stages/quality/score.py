@@ -20,6 +20,7 @@ from kletter_hpc.stages.quality.records import BEST_PER_CLUSTER, ScoreStatistics
 from kletter_hpc.stages.quality.stages import SCORE
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.histogram import score_bin
+from kletter_hpc.stages.translate.identity import recipe_namer
 from kletter_hpc.stages.translate.records import SIGNALS, TRANSLATED, Signals, Translated, as_text, decode
 from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.store.attempts import Attempt
@@ -54,6 +55,8 @@ class _Scored(NamedTuple):
     proxy_score: float
     cluster: str
     excerpt: str
+    recipe: str
+    model: str
 
 
 @contextmanager
@@ -79,6 +82,8 @@ def _score_batch(batch: list[tuple[bytes, bytes]]) -> list[_Scored]:
             0.0 if record.passed_through else round(score, 6),  # The proxy has learnt nothing of these.
             source.cluster,
             record.text[:_EXCERPT],
+            record.recipe,
+            record.model,
         )
         for record, source, score in zip(records, signals, scores.tolist(), strict=True)
     ]
@@ -89,7 +94,10 @@ def _score_shard(run: RunFolder, pool: Executor, attempt: Attempt) -> None:
     translated = shard_stage(run).result(run, shard)
     lines = zip(translated.lines(run, TRANSLATED), translated.lines(run, SIGNALS), strict=True)
     batches = ordered_map(pool, _score_batch, batched(lines, lambda pair: len(pair[0]), BATCH_CHARACTERS), 2 * cores())
-    documents: dict[str, dict[str, Counter[int]]] = {"cluster": defaultdict(Counter), "bucket": defaultdict(Counter)}
+    documents: dict[str, dict[str, Counter[int]]] = {
+        key: defaultdict(Counter) for key in ("cluster", "bucket", "recipe")
+    }
+    recipe_name = recipe_namer(run)
     tokens: Counter[int] = Counter()
     best: dict[str, list[tuple[float, str]]] = defaultdict(list)
     attempt.beat.units = translated.translated
@@ -100,6 +108,7 @@ def _score_shard(run: RunFolder, pool: Executor, attempt: Attempt) -> None:
             for each in batch:
                 edge = score_bin(each.proxy_score)
                 documents["bucket"][each.bucket][edge] += 1
+                documents["recipe"][recipe_name(each.recipe, each.model or translated.default_model)][edge] += 1
                 tokens[edge] += each.token_count
                 if each.cluster in main_clusters:
                     documents["cluster"][each.cluster][edge] += 1

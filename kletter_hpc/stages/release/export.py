@@ -77,4 +77,4 @@ def _writer(run: RunFolder, attempt: Attempt, kind: str, name: str, number: int)
         return MegatronWriter(stem, tokenizer, tokenizer.end_of_text(select.end_token))
     if kind == "jsonl":
         return JsonlWriter(stem)
-    return ParquetWriter(stem, clusters_of(run), PLAN.results(run)[VALIDATION].has_warnings)
+    return ParquetWriter(stem, clusters_of(run), PLAN.results(run)[VALIDATION].optional_columns)

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.prepare.duplicates import duplicate_share
+from kletter_hpc.stages.prepare.shards import Index, find_index
 from kletter_hpc.stages.quality.stages import read_proxy_description, read_score_statistics, too_few_to_score
 from kletter_hpc.stages.release.render import public_name
 from kletter_hpc.stages.release.stages import read_plan, read_topics
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import histogram
+from kletter_hpc.stages.translate.identity import all_recipes
 from kletter_hpc.stages.translate.limits import find_outliers
+from kletter_hpc.stages.translate.progress import count_recipes
 from kletter_hpc.stages.translate.records import Sampled, as_text
 from kletter_hpc.stages.translate.stages import TRANSLATE, read_shards
 from kletter_hpc.store.attempts import Heartbeat, read_heartbeats
@@ -37,13 +40,15 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
         "format": FORMAT,
         "shards": {"total": len(shards), "finished": len(manifests)},
         "documents": {
-            "total": sum(shard.rows for shard in shards.values()),
+            "total": index.rows if index else 0,
+            "skipped": sum(index.skipped.values()) if index else 0,
             "translated": sum(manifest.translated for manifest in manifests.values()),
             "rejected": sum(sum(manifest.rejected.values()) for manifest in manifests.values()),
         },
         "tokens": sum(manifest.tokens for manifest in manifests.values()),
         "rejected_source_tokens": sum(manifest.rejected_source_tokens for manifest in manifests.values()),
         "source_tokens": sum(shards[shard].tokens for shard in manifests),
+        "skips": index.skipped if index else {},
         "outliers": [str(outlier) for outlier in find_outliers(TRANSLATE.results(run), beats)],
         "too_few_to_score": too_few_to_score(run),
         "models": _models(run),
@@ -55,6 +60,8 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
     figures["teacher"] = _teacher(run, pilot, main_clusters) if pilot else None
     figures["proxy"] = proxy.validation.model_dump() | {"kind": proxy.kind} if proxy else None
     figures["scores"] = _scores(run) if proxy else None
+    figures["recipes"] = _recipes(run, pilot, figures["scores"])
+    figures["duplicates"] = _duplicates(run.corpus, index, figures) if index else None
     figures["splits"] = {
         name: split.model_dump(include={"min_score", "budget"})
         | {"documents": split.documents, "tokens": split.tokens, "shortfall": split.shortfall}
@@ -71,6 +78,43 @@ def _models(run: RunFolder) -> Counter[str]:
         for model, documents in manifest.models.items():
             counts[public_name(model)] += documents
     return +counts
+
+
+def _recipes(run: RunFolder, pilot: list[Sampled], scores: Figures | None) -> Figures:
+    """Describe each recipe, with its documents, the teacher's mean over them and the quantiles of their scores."""
+    recipes, counted = all_recipes(run), count_recipes(run)
+    figures = {}
+    for name, counts in counted.items():
+        sampled = [each for each in pilot if each.recipe == name or len(counted) == 1]
+        described = recipes[name].model_dump() if name in recipes else {}
+        figures[name] = described | counts.model_dump() | {
+            "model": public_name(described.get("model", name)),
+            "teacher": _weighted_mean(sampled) if sampled else None,
+            "scores": scores and scores["by"].get("recipe", {}).get(name),
+        }  # fmt: skip
+    return figures
+
+
+def _duplicates(corpus: RunFolder, index: Index, figures: Figures) -> Figures | None:
+    """Estimate the duplicates' share and their cost in a run that does not deduplicate."""
+    if corpus.config.input.deduplicate or not index.sampled_texts:
+        return None
+    share = duplicate_share(index.sampled_texts, sum(stratum.documents for stratum in index.strata), index.tokens)
+    spent = figures["usage"]["by"]["stage"].get(TRANSLATE.name, {}).get("gpu_hours", 0)
+    return {
+        "share_of_rows": share.rows,
+        "share_of_tokens": share.tokens,
+        "source_tokens": round(share.tokens * index.tokens),
+        "gpu_hours": share.tokens * spent * index.tokens / max(figures["source_tokens"], 1),
+    }
+
+
+def _weighted_mean(pilot: list[Sampled]) -> Figures:
+    """Return the mean score with its 95% margin, weighting each document by the inverse of its sampling rate."""
+    scores, weights = np.array([each.score for each in pilot], float), np.array([1 / each.rate for each in pilot])
+    mean = np.average(scores, weights=weights)
+    margin = 1.96 * np.linalg.norm(weights * (scores - mean)) / weights.sum()
+    return {"documents": len(pilot), "mean": float(mean), "margin": float(margin)}
 
 
 def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
@@ -135,7 +179,7 @@ def _teacher(run: RunFolder, pilot: list[Sampled], main_clusters: set[str]) -> F
     """Summarise the teacher's scores, weighting each pilot document by the inverse of its sampling rate."""
     assert run.config.quality
     scores, weights = np.array([each.score for each in pilot], float), np.array([1 / each.rate for each in pilot])
-    mean, teacher = np.average(scores, weights=weights), teacher_module(run.config.quality)
+    teacher = teacher_module(run.config.quality)
     by: dict[str, dict[str, dict[float, float]]] = {
         key: defaultdict(lambda: defaultdict(float)) for key in ("cluster", "bucket")
     }
@@ -149,9 +193,7 @@ def _teacher(run: RunFolder, pilot: list[Sampled], main_clusters: set[str]) -> F
         "caveat": teacher.CAVEAT,
         "licence": teacher.LICENCE,
         "kind": run.config.quality.teacher,
-        "documents": len(pilot),
-        "mean": float(mean),
-        "margin": float(1.96 * np.linalg.norm(weights * (scores - mean)) / weights.sum()),
+        **_weighted_mean(pilot),
         "by": {key: {name: quantiles(weighted) for name, weighted in groups.items()} for key, groups in by.items()},
     }
 

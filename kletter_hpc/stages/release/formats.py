@@ -16,6 +16,13 @@ from kletter_hpc.text.megatron import TokenWriter, read_tokens
 
 Records = list[SplitRecord]
 
+_OPTIONAL_COLUMNS = {
+    "warnings": pa.list_(pa.string()),
+    "untranslated": pa.list_(pa.list_(pa.int64())),
+    "recipe": pa.string(),
+    "copies": pa.int64(),
+}
+
 
 class Writer(Protocol):
     paths: list[Path]
@@ -40,7 +47,8 @@ class JsonlWriter:
 class ParquetWriter:
     """A writer of Parquet. Ids and metadata are stored as text, so that all files have the same columns."""
 
-    def __init__(self, stem: Path, clusters: list[str], has_warnings: bool) -> None:
+    def __init__(self, stem: Path, clusters: list[str], optional_columns: list[str]) -> None:
+        self._optional = optional_columns
         self.paths = [Path(f"{stem}.parquet")]
         self._numbered = all(
             value is None or (type(value) is int and abs(value) < 2**63) for value in map(json.loads, clusters)
@@ -54,8 +62,7 @@ class ParquetWriter:
             "origin": pa.struct({"file": pa.string(), "row": pa.int64()}),
             "metadata": pa.string(),
         }
-        if has_warnings:
-            columns |= {"warnings": pa.list_(pa.string()), "untranslated": pa.list_(pa.list_(pa.int64()))}
+        columns |= {name: _OPTIONAL_COLUMNS[name] for name in optional_columns}
         self._file = pq.ParquetWriter(self.paths[0], pa.schema(columns), compression="zstd")
 
     def write(self, records: Records) -> None:
@@ -69,10 +76,9 @@ class ParquetWriter:
             [record.token_count for record in records],
             [{"file": record.origin.file, "row": record.origin.row} for record in records],
             [as_text(record.metadata) for record in records],
-            [record.warnings for record in records],
-            [record.untranslated for record in records],
+            *([getattr(record, name) for record in records] for name in self._optional),
         ]
-        self._file.write_table(pa.table(columns[: len(self._file.schema)], self._file.schema))
+        self._file.write_table(pa.table(columns, self._file.schema))
 
     def close(self) -> None:
         self._file.close()

@@ -49,6 +49,7 @@ def plan_split(run: RunFolder, attempt: Attempt) -> None:
         validation_keys=keys,
         validation_sources=sorted(held_out.sources),
         splits={},
+        further_columns=["recipe", *(["copies"] if run.corpus.config.input.deduplicate else [])],
     )
     split = add_split(plan, tallies, run.config.select, name, split_configs(run.config).get(name, SplitConfig()))
     log.info("split %s: %s", name, split.shortfall or f"{split.documents:,} documents, {split.tokens:,} tokens")

@@ -1,7 +1,7 @@
 """The records of a run's splits: their plan, and their documents."""
 
 from msgspec import UNSET, Raw, Struct, UnsetType
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from kletter_hpc.config import Config
 from kletter_hpc.config.quality import PAPER_THRESHOLDS, has_paper_scale
@@ -71,6 +71,7 @@ class Plan(Manifest):
     validation_sources: list[int]
     """The hashes of the held-out sources. No training split holds a translation of one of them."""
     splits: dict[str, Split]
+    further_columns: list[str] = Field(default=[])
 
 
 class SplitOutline(BaseModel):
@@ -84,6 +85,12 @@ class PlanOutline(Manifest):
     splits: dict[str, SplitOutline]
     has_warnings: bool = True
     """Whether documents carry `warnings` and `untranslated`. The validation set decides, as every split must match."""
+    further_columns: list[str] = Field(default=[])
+    """The optional fields that its documents carry besides."""
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return [*(["warnings", "untranslated"] if self.has_warnings else []), *self.further_columns]
 
 
 class HeldOut(Record):
@@ -111,6 +118,8 @@ class SplitRecord(Struct):
     proxy_score: float | None
     warnings: list[str] | UnsetType = UNSET
     untranslated: list[tuple[int, int]] | UnsetType = UNSET
+    recipe: str | UnsetType = UNSET
+    copies: int | UnsetType | None = UNSET
     source: str | UnsetType = UNSET
     """The source text. Only the shuffle stage's copy has it, and only if select.source is set."""
 

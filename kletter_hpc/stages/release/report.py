@@ -12,6 +12,7 @@ import yaml
 
 from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
 from kletter_hpc.stages.documents import find_documents
+from kletter_hpc.stages.prepare.records import STEPS
 from kletter_hpc.stages.quality.stages import read_pilot
 from kletter_hpc.stages.release.ablation import ablation_section
 from kletter_hpc.stages.release.card import write_card
@@ -55,6 +56,7 @@ def write_report(run: RunFolder) -> Path:
         "config": config,
         "settings": run.settings,
         "corpus": run.corpus.settings,
+        "choice": run.corpus.config.input.model_dump(include={*STEPS, "rank_by", "seed"}, exclude_defaults=True),
         "title": config.report.title or run.path.name,
         "source": source,
         "target": target,
@@ -123,6 +125,11 @@ def _findings(figures: Figures) -> Iterator[str]:
     if max(rows, tokens := figures["rejected_source_tokens"] / max(figures["source_tokens"], 1)) > 0.01:
         reason = next(iter(figures["events"]["rejected"]))
         yield f"{rows:.1%} of the rows were rejected, most as {reason}. They hold {tokens:.1%} of the source tokens."
+    if (duplicates := figures["duplicates"]) and duplicates["share_of_tokens"] > 0.01:
+        yield (
+            f"An estimated {duplicates['share_of_tokens']:.0%} of the source tokens are in exact duplicates, which "
+            "input.deduplicate would leave out."
+        )
     yield from figures["outliers"][:_EXAMPLES]
     if len(figures["outliers"]) > _EXAMPLES:
         more = len(figures["outliers"]) - _EXAMPLES

@@ -17,6 +17,7 @@ from kletter_hpc.stages.release.records import SplitRecord
 from kletter_hpc.stages.release.stages import PLAN, SHUFFLE, TALLY, output_files, read_plan
 from kletter_hpc.stages.release.tally import read_tally
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.identity import recipe_namer
 from kletter_hpc.stages.translate.records import TRANSLATED, Translated, encode
 from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.store.attempts import Attempt
@@ -30,13 +31,14 @@ ORDER_BYTES = 16
 def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
     """Deal a shard's selected documents out to the splits' files, and commit them grouped by file."""
     select, shard = run.config.select, SHUFFLE.label(run, attempt.task)
-    has_warnings = PLAN.all_results(run)[VALIDATION].has_warnings
+    columns, recipe_name = PLAN.all_results(run)[VALIDATION].optional_columns, recipe_namer(run)
     plan, tally = read_plan(run), read_tally(run, TALLY.result(run, shard))
     assert plan and select
     first_files = {name: place for place, (name, number) in enumerate(output_files(run).values()) if number == 0}
     masks = np.array([members(tally, plan, name) for name in first_files], bool).reshape(len(first_files), len(tally)).T
     source_of = source_reader(run, shard) if select.source else None
-    lines = zip(shard_stage(run).result(run, shard).lines(run, TRANSLATED), range(len(tally)), strict=True)
+    manifest = shard_stage(run).result(run, shard)
+    lines = zip(manifest.lines(run, TRANSLATED), range(len(tally)), strict=True)
     decode_line = msgspec.json.Decoder(Translated).decode
     buffers: dict[int, list[bytes]] = defaultdict(list)
     frames: list[tuple[int, int, int]] = []
@@ -49,8 +51,9 @@ def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
             source = source_of(record.origin) if source_of else msgspec.UNSET
             order = hash64("order", row["key"])
             document = SplitRecord(*copied, int(row["tokens"]), float(row["score"]), source=source)
-            if has_warnings:
-                document.warnings, document.untranslated = record.warnings, record.untranslated
+            record.recipe = recipe_name(record.recipe, record.model or manifest.default_model)
+            for column in columns:
+                setattr(document, column, getattr(record, column))
             dealt = b"%016x" % order + encode(document)
             for name in compress(first_files, masks[number]):
                 buffers[first_files[name] + (order * plan.splits[name].files >> 64)].append(dealt)

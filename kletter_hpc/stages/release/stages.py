@@ -73,7 +73,8 @@ def _incomplete_split(run: RunFolder, _finished: bool) -> str | None:
 
 def _report_settings(run: RunFolder) -> object:
     results = ablation_results_path(run.config)
-    return run.config.report.model_dump(), results and results.exists() and sha256(results)
+    intake = run.corpus.settings.instalments[-1].key
+    return run.config.report.model_dump(), results and results.exists() and sha256(results), intake
 
 
 TALLY = Stage(

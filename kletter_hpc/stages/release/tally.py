@@ -34,8 +34,7 @@ LEFT_OUT = -1
 
 def clusters_of(run: RunFolder) -> list[str]:
     """Return the corpus's clusters in the order in which tallies number them."""
-    index = read_index(run.corpus)
-    return sorted({stratum.cluster for stratum in index.strata})
+    return list(dict.fromkeys(stratum.cluster for stratum in read_index(run.corpus).strata))
 
 
 def text_hash(seed: int, text: str) -> int:

@@ -8,6 +8,7 @@ from kletter_hpc.common.parallel import batched
 from kletter_hpc.inputs.rows import Row
 from kletter_hpc.stages.prepare.shards import ShardReader, read_index
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.ledger import Entry, Ledger, rejecting
 from kletter_hpc.stages.translate.output import ShardWriter
 from kletter_hpc.stages.translate.records import Kept, Origin, Rejected, Translated, rejection
@@ -17,24 +18,28 @@ from kletter_hpc.text import split, tokens
 _BATCH_CHARACTERS = 250_000
 
 
-def commit_shard(
-    run: RunFolder, attempt: Attempt, reader: ShardReader, ledger: Ledger, counter: tokens.Counter
-) -> None:
+def commit_shard(run: RunFolder, attempt: Attempt, reader: ShardReader, ledger: Ledger) -> None:
     """Join each document's chunks from the ledger, write the shard's files, and commit them."""
-    translate, model = run.config.translate, run.config.engine.model
-    buckets = translate.bucket_names
+    translate, recipes = run.config.translate, identity.recipes(run)
+    buckets, models = translate.bucket_names, {recipe.name: recipe.model for recipe in recipes}
+    # A record counts in the tokenizer of the run's first model. The journal counts in that of the engine.
+    counter = tokens.load_counter(run.settings.rows_tokenizer.path)
+    must_recount = run.settings.has_changed_tokenizer
     with ShardWriter(run, attempt, read_index(run)) as writer:
         for rows in batched(reader.in_order(), lambda row: len(row.text) + 200, _BATCH_CHARACTERS):
             attempt.check_stop()
             entries = [[] if row.reason else ledger.entries(row.position) for row in rows]
             records = [
-                _record(row, buckets[translate.bucket_index(row.tokens)], chunks, model)
+                _record(row, buckets[translate.bucket_index(row.tokens)], chunks)
                 for row, chunks in zip(rows, entries, strict=True)
             ]
-            uncounted = [record for record in records if isinstance(record, Translated) and not record.token_count]
+            uncounted = [r for r in records if isinstance(r, Translated) and (must_recount or not r.token_count)]
             for translated, count in zip(uncounted, counter.count_each([each.text for each in uncounted]), strict=True):
                 translated.token_count = count
             for row, chunks, record in zip(rows, entries, records, strict=True):
+                record.recipe = chunks[0].recipe if chunks else recipes[-1].name
+                if isinstance(record, Translated):
+                    record.model = models.get(record.recipe, "")
                 writer.statistics.add_retries(row, chunks)
                 writer.add(row, record, signals_of(chunks) if isinstance(record, Translated) else [])
         writer.commit(beat.splitter for beat in read_heartbeats(run, attempt.stage, {attempt.task}) if beat.splitter)
@@ -56,7 +61,7 @@ def joined(row: Row, entries: list[Entry]) -> tuple[str, list[tuple[int, int, in
     return "".join(pieces) + row.text[position:], chunks
 
 
-def _record(row: Row, bucket: str, entries: list[Entry], model: str) -> Translated | Rejected:
+def _record(row: Row, bucket: str, entries: list[Entry]) -> Translated | Rejected:
     if row.reason:
         return rejection(row, None, row.reason, row.detail)
     if failed := rejecting(entries):
@@ -82,8 +87,8 @@ def _record(row: Row, bucket: str, entries: list[Entry], model: str) -> Translat
         passed_through=first.end == 0,
         chunks=chunks,
         warnings=sorted(warnings),
-        model=model,
         untranslated=untranslated,
+        copies=row.copies,
     )
 
 

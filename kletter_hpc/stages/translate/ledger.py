@@ -3,9 +3,10 @@
 import math
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
@@ -46,6 +47,7 @@ class Entry:
     """The fault of the first passage that failed. The next two fields are its span in the document and its output."""
     failed_span: tuple[int, int] | None = None
     last_attempt: str | None = None
+    recipe: str = ""
 
     @property
     def as_context(self) -> str | None:
@@ -60,7 +62,8 @@ def rejecting(entries: list[Entry]) -> Entry | None:
 
 @dataclass(slots=True)
 class _UnfinishedDocument:
-    plans: dict[int, dict[int, int]] = field(default_factory=dict)
+    plans: dict[tuple[int, str], dict[int, int]] = field(default_factory=dict)
+    """The places of its chunks in the journals, by plan and recipe, so that no document mixes two recipes."""
     source_tokens: int = 0
     tokens: int = 0
     failed: list[Entry] = field(default_factory=list)
@@ -69,9 +72,12 @@ class _UnfinishedDocument:
 class Ledger:
     """An index of a shard's journal records. It takes some twenty bytes a document, and leaves the text on disk."""
 
-    def __init__(self, attempt: Attempt, rows: int, most_untranslated: float) -> None:
-        """Read the journals. A document with more than the share `most_untranslated` left untranslated is rejected."""
-        self._most_untranslated = most_untranslated
+    def __init__(self, attempt: Attempt, rows: int, most_untranslated: float, recipes: Sequence[str] = ("",)) -> None:
+        """Read the journals. A document with more than the share `most_untranslated` left untranslated is rejected.
+
+        `recipes` are the run's, ending with the current one. What an earlier one failed at is tried again.
+        """
+        self._most_untranslated, self._first_recipe, self._recipe = most_untranslated, recipes[0], recipes[-1]
         self.translated = self.source_tokens = self.tokens = self.rejected_tokens = 0
         self.rejected: Counter[str] = Counter()
         self._first = array("q", [_NOT_DONE]) * rows
@@ -84,8 +90,10 @@ class Ledger:
         for path in earlier_journals(attempt.folder):
             self._journals.append(journal := path.open("rb", buffering=1 << 14))
             for offset, record in scan(journal):
-                if not (record["reason"] or record.get("fault")) or path.parent.name > distrusted_until:
-                    self._note(Entry(**record), offset)
+                entry = self._decoded(record)
+                is_trusted = path.parent.name > distrusted_until and entry.recipe == self._recipe
+                if is_trusted or not (entry.reason or entry.fault):
+                    self._note(entry, offset)
         self.writer = JournalWriter(attempt.folder / "journal")
         self._journals.append((attempt.folder / "journal").open("rb", buffering=1 << 14))
 
@@ -99,6 +107,7 @@ class Ledger:
         files.replace(self._folder / _DISTRUST, b"")
 
     def add(self, entry: Entry) -> None:
+        entry.recipe = self._recipe
         self._note(entry, self.writer.append(entry))
 
     def is_done(self, position: int) -> bool:
@@ -106,7 +115,7 @@ class Ledger:
 
     def saved_contexts(self, position: int, plan: int) -> dict[int, str | None]:
         """Return the context after each chunk of an unfinished document that earlier attempts did, by chunk number."""
-        places = self._unfinished[position].plans.get(plan, {}) if position in self._unfinished else {}
+        places = self._unfinished[position].plans.get((plan, self._recipe), {}) if position in self._unfinished else {}
         return {index: self._read(place).as_context for index, place in places.items()}
 
     def entries(self, position: int) -> list[Entry]:
@@ -127,7 +136,12 @@ class Ledger:
 
     def _read(self, place: int) -> Entry:
         journal, offset = divmod(place, 1 << _OFFSET_BITS)
-        return Entry(**read_at(self._journals[journal], offset))
+        return self._decoded(read_at(self._journals[journal], offset))
+
+    def _decoded(self, record: dict[str, Any]) -> Entry:
+        entry = Entry(**record)
+        entry.recipe = entry.recipe or self._first_recipe
+        return entry
 
     def _note(self, entry: Entry, offset: int) -> None:
         """Index a record. A second record of a chunk is ignored, and so is any record of a finished document."""
@@ -135,7 +149,7 @@ class Ledger:
             return
         place = (len(self._journals) - 1 << _OFFSET_BITS) + offset
         document = self._unfinished.setdefault(entry.position, _UnfinishedDocument())
-        chunks = document.plans.setdefault(entry.plan, {})
+        chunks = document.plans.setdefault((entry.plan, entry.recipe), {})
         if entry.index in chunks and not entry.reason:
             return
         chunks[entry.index] = place

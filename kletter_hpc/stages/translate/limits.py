@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from kletter_hpc.stages.prepare.shards import Shard, read_index
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.records import ShardManifest
 from kletter_hpc.store.attempts import Heartbeat
 
@@ -45,6 +46,7 @@ def exceeds_limit(run: RunFolder, shards: dict[str, ShardManifest], among: Itera
 
 def too_many_rejects(run: RunFolder, shards: dict[str, ShardManifest], finished: bool) -> str | None:
     """Return why the run must stop, or None. Until it is `finished`, that takes more evidence than one bad shard."""
+    shards = _of_current_recipe(run, shards)
     if not shards:
         return None
     planned = read_index(run.corpus).shards
@@ -61,8 +63,14 @@ def too_many_rejects(run: RunFolder, shards: dict[str, ShardManifest], finished:
         f"the rows were rejected ({', '.join(f'{count:,} {reason}' for reason, count in reasons.most_common())}). "
         f"They hold {tokens / max(sum(each.tokens for each in ended), 1):.1%} of the source tokens. That is more than "
         "run.max_reject_share allows, so the run stops. `kletter show --reason any` shows some. To go on, raise the "
-        "limit; `kletter redo` can translate the rejects afterwards. Another prompt or model needs a new run.dir"
+        "limit; `kletter redo` can translate the rejects afterwards. For another prompt or model, add --accept-changes"
     )
+
+
+def _of_current_recipe(run: RunFolder, shards: dict[str, ShardManifest]) -> dict[str, ShardManifest]:
+    """Leave out the shards of earlier recipes, since the user has dealt with their rejects by changing the recipe."""
+    recipes = identity.recipes(run) if shards else []
+    return {name: each for name, each in shards.items() if len(recipes) == 1 or recipes[-1].name in each.recipes}
 
 
 def find_outliers(shards: dict[str, ShardManifest], beats: list[Heartbeat]) -> list[Outlier]:

@@ -158,7 +158,8 @@ class ShardLoop:
         return self._budgets[self._config.translate.bucket_index(row.tokens)]
 
     def _cut(self, row: Row) -> Document:
-        return cut_document(row, self._budget(row), self._counter, self._config.translate.protect)
+        size = self._counter.count(row.text) if self._run.settings.has_changed_tokenizer else row.tokens
+        return cut_document(row, size, self._budget(row), self._counter, self._config.translate.protect)
 
     def _sampled_jobs(self) -> list[Job]:
         """Return the first chunks of random documents, without those that are known to be difficult."""

@@ -39,6 +39,7 @@ class ShardWriter(ExitStack):
         self.statistics = Statistics()
         self._run, self._attempt, self._shard = run, attempt, index.shards[attempt.task]
         self._models = Counter[str]()
+        self._recipe_name, self._first_model = identity.recipe_namer(run), identity.recipes(run.corpus)[0].model
         self._rates = sample.candidate_rates(index.strata, self._shard.rows)
         attempt.folder.mkdir(parents=True, exist_ok=True)
         self._files = {}
@@ -52,6 +53,8 @@ class ShardWriter(ExitStack):
 
     def add(self, row: Row, record: Translated | Rejected, signals: list[int]) -> None:
         """Add the record of the next row in source order."""
+        model = record.model if isinstance(record, Translated) else self._first_model
+        record.recipe = self._recipe_name(record.recipe, model)
         self.statistics.add(row, record)
         if file := self._files.get(REJECTED if isinstance(record, Rejected) else TRANSLATED):
             file.write(encode(record))
@@ -62,8 +65,9 @@ class ShardWriter(ExitStack):
         draw, rate = sample.draw(row.file, row.row), self._rates[row.cluster, record.bucket]
         if draw < rate and not record.passed_through:
             origin_and_stratum = row.file, row.row, row.cluster, record.bucket
+            texts = row.text, record.text, record.chunks
             self._files[CANDIDATES].write(
-                encode(Sampled(draw, rate, *origin_and_stratum, row.text, record.text, record.chunks, signals))
+                encode(Sampled(draw, rate, *origin_and_stratum, *texts, signals, recipe=record.recipe))
             )
 
     def commit(self, splitters: Iterable[str], default_model: str = "") -> None:
@@ -91,6 +95,7 @@ class ShardWriter(ExitStack):
             wasted_tokens=statistics.wasted_tokens,
             warnings=statistics.totals("warnings"),
             models=self._models,
+            recipes=statistics.recipes,
             default_model=default_model,
             splitters=sorted(set(splitters)),
             identity=identity.fix(run),

@@ -6,8 +6,10 @@ from pydantic import BaseModel, Field
 
 from kletter_hpc.stages.prepare.shards import find_index
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.identity import all_recipes, recipe_namer
 from kletter_hpc.stages.translate.limits import Outlier, find_outliers
-from kletter_hpc.stages.translate.stages import TRANSLATE
+from kletter_hpc.stages.translate.records import RecipeCounts
+from kletter_hpc.stages.translate.stages import TRANSLATE, read_shards
 from kletter_hpc.store.attempts import Heartbeat
 
 
@@ -16,6 +18,8 @@ class Documents(BaseModel):
     """The input rows, which are known once the index is made."""
     translated: int = 0
     rejected: int = 0
+    skipped: int = 0
+    """The rows that the keys of [input] leave out."""
     committed: int = 0
     """The translated and rejected documents that are in finished shards, and so in translated/ and rejected/."""
 
@@ -39,15 +43,35 @@ class Counts(BaseModel):
     """The documents of a redo's finished shards, by the model that made them."""
     tokens: Tokens = Tokens()
     rejects: dict[str, int] = Field(default={})
+    skips: dict[str, int] = Field(default={})
+    """The skipped rows by reason."""
+    recipes: dict[str, int] = Field(default={})
+    """The translated documents of the finished shards, by the recipe that made them."""
     retries: dict[str, int] = Field(default={})
     warnings: dict[str, int] = Field(default={})
     outliers: list[Outlier] = Field(default=[])
 
 
+def count_recipes(run: RunFolder) -> dict[str, RecipeCounts]:
+    """Return the counts of the finished shards for each recipe that has made something, oldest first."""
+    name_of, totals = recipe_namer(run), {name: RecipeCounts() for name in all_recipes(run)}
+    for manifest in read_shards(run).values():
+        counted = list(manifest.recipes.items())
+        if not counted:  # Its records name only their model.
+            counted = [(name_of("", model), RecipeCounts(translated=n)) for model, n in manifest.models.items()]
+            counted.append(
+                (name_of("", manifest.default_model), RecipeCounts(rejected=sum(manifest.rejected.values())))
+            )
+        for name, counts in counted:
+            totals.setdefault(name, RecipeCounts()).add(counts)
+    return {name: counts for name, counts in totals.items() if counts.translated or counts.rejected}
+
+
 def count_translation(run: RunFolder, beats: list[Heartbeat]) -> Counts:
     if (index := find_index(run)) is None:
         return Counts()
-    documents, tokens, manifests = Documents(), Tokens(), TRANSLATE.results(run)
+    documents = Documents(total=sum(index.skipped.values()), skipped=sum(index.skipped.values()))
+    tokens, manifests = Tokens(), TRANSLATE.results(run)
     rejects, retries, warnings = Counter[str](), Counter[str](), Counter[str]()
     latest = {beat.task: beat for beat in beats if beat.units and beat.outcome not in ("done", "superseded")}
     for task, shard in index.shards.items():
@@ -73,6 +97,8 @@ def count_translation(run: RunFolder, beats: list[Heartbeat]) -> Counts:
         documents=documents,
         tokens=tokens,
         rejects=dict(rejects.most_common()),
+        skips=index.skipped,
+        recipes={name: counts.translated for name, counts in count_recipes(run).items()},
         retries=dict(retries.most_common()),
         warnings=dict(warnings.most_common()),
         outliers=find_outliers(manifests, beats),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Raw, Struct
+from pydantic import BaseModel, Field
 
 from kletter_hpc.common.zstd import read_lines
 from kletter_hpc.inputs.rows import Row
@@ -41,6 +42,9 @@ class Translated(Struct):
     model: str = ""
     untranslated: list[tuple[int, int]] = []
     """The spans of `text` that stand in the source language, because no try at them passed."""
+    recipe: str = ""
+    copies: int | None = None
+    """The number of input rows with this text, if the run deduplicates."""
 
 
 class Kept(Struct):
@@ -69,6 +73,8 @@ class Rejected(Struct):
     origin: Origin
     kept: list[Kept] = []
     """The passages that passed, which a redo does not translate again."""
+    recipe: str = ""
+    copies: int | None = None
 
 
 class Identified(Struct):
@@ -101,12 +107,22 @@ class Sampled(Struct):
     chunks: Chunks
     signals: list[int]
     score: float | None = None
+    recipe: str = ""
 
 
 class Draw(Struct):
     """The part of a sampled document that decides whether it is in a pilot."""
 
     draw: float
+
+
+class RecipeCounts(BaseModel):
+    translated: int = 0
+    rejected: int = 0
+
+    def add(self, other: RecipeCounts) -> None:
+        self.translated += other.translated
+        self.rejected += other.rejected
 
 
 class ShardManifest(Manifest):
@@ -122,6 +138,8 @@ class ShardManifest(Manifest):
     warnings: dict[str, int]
     models: dict[str, int]
     """The translated documents, by the model that made them."""
+    recipes: dict[str, RecipeCounts] = Field(default={})
+    """The documents by the recipe that made them. It is empty if the records name only their model."""
     default_model: str = ""
     """The model of records that name none."""
     splitters: list[str]
@@ -194,4 +212,5 @@ def rejection(row: Row, bucket: str | None, reason: str, detail: str | None) -> 
         bucket=bucket,
         source_token_count=row.tokens,
         origin=Origin(row.file, row.row),
+        copies=row.copies,
     )

@@ -8,8 +8,10 @@ from pathlib import Path
 from kletter_hpc.common.errors import Interrupted, KletterError, PermanentError
 from kletter_hpc.common.zstd import read_lines
 from kletter_hpc.inputs.rows import Row
+from kletter_hpc.stages.prepare.chosen import input_rows
 from kletter_hpc.stages.prepare.shards import ShardReader, read_index
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.output import ShardWriter, published_name
 from kletter_hpc.stages.translate.records import (
     REJECTED,
@@ -37,7 +39,7 @@ def restore_shard(run: RunFolder, attempt: Attempt, sources: RunFolder) -> bool:
     if not before and TRANSLATED not in kept:
         return False
     index = read_index(sources)
-    default_model = before.default_model if before else run.config.engine.model
+    default_model = before.default_model if before else identity.recipes(run)[0].model
     rows = ShardReader(sources, index.shards[attempt.task]).in_order()
     with ShardWriter(run, attempt, index, kept) as writer:
         for row, record in _pairs(run, rows, kept):
@@ -132,7 +134,7 @@ def _pairs(run: RunFolder, rows: Iterator[Row], kept: dict[str, Path]) -> Iterat
 def prove_rows(run: RunFolder, shard: str, manifest: ShardManifest) -> dict[str, int]:
     """Check that a shard's records are exactly its input rows, in order, and count them."""
     index, counts = read_index(run.corpus), {TRANSLATED: 0, REJECTED: 0}
-    starts, wanted = index.file_starts(), index.shards[shard].first_row
+    starts, wanted = index.file_starts(), input_rows(run.corpus, index, shard)
 
     def positions(name: str) -> Iterator[tuple[int, str, int]]:
         for record in decode(Identified, manifest.lines(run, name)):
@@ -140,9 +142,8 @@ def prove_rows(run: RunFolder, shard: str, manifest: ShardManifest) -> dict[str,
             yield starts.get(record.origin.file, -1) + record.origin.row, record.origin.file, record.origin.row
 
     for position, file, row in heapq.merge(*map(positions, counts)):
-        if position != wanted:
+        if position != next(wanted, None):
             raise KletterError(f"row {row} of {file} is out of place, or the row before it is missing")
-        wanted += 1
     if sum(counts.values()) != index.shards[shard].rows:
         raise KletterError(f"rows are missing or extra: it has {sum(counts.values())} of {index.shards[shard].rows}")
-    return {"translated": counts[TRANSLATED], "rejected": counts[REJECTED]}
+    return {"translated": counts[TRANSLATED], "rejected": counts[REJECTED], "records": sum(counts.values())}

@@ -6,7 +6,7 @@ from typing import Any
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.engines import check_engine
-from kletter_hpc.stages.prepare.shards import find_index
+from kletter_hpc.stages.prepare.shards import find_index, read_index
 from kletter_hpc.stages.prepare.stages import INDEX, PREPARE
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.limits import too_many_rejects
@@ -54,6 +54,12 @@ def missing_sources(run: RunFolder, shard: str) -> str | None:
     return None
 
 
+def _expected_rows(run: RunFolder) -> dict[str, int]:
+    """Return the number of records that the input's rows call for, if every shard of the corpus is finished."""
+    index = read_index(run.corpus)
+    return {"records": index.rows - sum(index.skipped.values())} if len(read_shards(run)) == len(index.shards) else {}
+
+
 TRANSLATE = Stage(
     "translate",
     imported("stages.translate.worker:translate_worker"),
@@ -71,6 +77,7 @@ TRANSLATE = Stage(
     restorable=lambda run: published_shards(run) | unlisted_shards(run),
     obstacle=missing_sources,
     prove=imported("stages.translate.restore:prove_rows"),
+    expected=_expected_rows,
     useful_tokens=lambda manifest: manifest.tokens,
 )
 

@@ -9,7 +9,7 @@ from kletter_hpc.stages.prepare.parts import Strata
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.histogram import length_bin, ratio_bin
 from kletter_hpc.stages.translate.ledger import Entry
-from kletter_hpc.stages.translate.records import Rejected, ShardManifest, ShardStatistics, Translated
+from kletter_hpc.stages.translate.records import RecipeCounts, Rejected, ShardManifest, ShardStatistics, Translated
 
 
 class Statistics:
@@ -18,6 +18,7 @@ class Statistics:
     def __init__(self) -> None:
         self.wasted_tokens = self.rejected_source_tokens = 0
         self.strata = Strata()
+        self.recipes: dict[str, RecipeCounts] = defaultdict(RecipeCounts)
         self._events: dict[str, dict[str, Counter[str]]] = {
             kind: defaultdict(Counter) for kind in ("rejected", "retries", "warnings")
         }
@@ -43,10 +44,13 @@ class Statistics:
 
     def add(self, row: Row, record: Translated | Rejected) -> None:
         self._source_tokens[row.cluster] += row.tokens
+        counts = self.recipes[record.recipe]
         if isinstance(record, Rejected):
+            counts.rejected += 1
             self._events["rejected"][record.reason][row.cluster] += 1
             self.rejected_source_tokens += row.tokens
             return
+        counts.translated += 1
         for warning in record.warnings:
             self._events["warnings"][warning][row.cluster] += 1
         self.strata.add(row.cluster, record.bucket, record.token_count)

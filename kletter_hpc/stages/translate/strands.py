@@ -58,14 +58,14 @@ def longest_strand(config: TranslateConfig, shard: Shard, slots: int) -> float:
     return limit if shard.rows >= 2 * slots else max(limit, _SMALL_SHARD_STRAND)
 
 
-def cut_document(row: Row, budget: Budget, counter: Counter, protected: bool) -> Document:
-    """Cut a row into chunks. Text outside them is copied as it is, and a row without prose has one empty chunk."""
+def cut_document(row: Row, tokens: int, budget: Budget, counter: Counter, protected: bool) -> Document:
+    """Cut a row of so many tokens into chunks. Text between them is copied. Without prose it has one empty chunk."""
     text, whole = row.text, split.trim(row.text, 0, len(row.text))
     assert whole, "prepare rejects blank texts"
     kept = {(start, end): Translation(translation, warnings) for start, end, translation, warnings in row.kept or ()}
     spans = protect.between(text, sorted([*kept, *(protect.code_blocks(text) if protected else ())]))
-    if spans == [whole] and row.tokens <= budget.chunk_tokens:
-        chunks = [Chunk(*whole, row.tokens)]
+    if spans == [whole] and tokens <= budget.chunk_tokens:
+        chunks = [Chunk(*whole, tokens)]
     else:
         chunks = [chunk for span in spans for chunk in pack(text, span, budget.chunk_tokens, counter)]
     if protected:

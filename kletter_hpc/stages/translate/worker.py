@@ -57,11 +57,12 @@ def translate_worker(
         attempt.write_beat()
         shard = read_index(run).shards[attempt.task]
         reader = ShardReader(run, shard)
-        with closing(Ledger(attempt, shard.rows, run.config.checks.max_untranslated_share)) as ledger:
+        recipes = [recipe.name for recipe in identity.recipes(run)]
+        with closing(Ledger(attempt, shard.rows, run.config.checks.max_untranslated_share, recipes)) as ledger:
             loop = ShardLoop(run, attempt, shard, reader.longest_first(), reader.sample, ledger, counter)
             if not loop.finished:
                 runner.run(translate(attempt, loop))
-            commit_shard(run, attempt, reader, ledger, counter)
+            commit_shard(run, attempt, reader, ledger)
 
     # The checks make thousands of tuples a chunk, and each collection walks all the requests in flight.
     thresholds = gc.get_threshold()
