@@ -8,7 +8,6 @@ import random
 import shutil
 import sys
 from compression import zstd
-from pathlib import Path
 
 from benchmarks.common import data, measure, report, scratch_project
 from kletter_hpc.common import hub
@@ -48,35 +47,6 @@ def ours(project, choice):
     return measure([python, *project.command("run", "--until", "index")[1:]])[1:]
 
 
-def datatrove(folder):
-    """Filter and deduplicate in datatrove's three stages, and write the survivors as zstd."""
-    from datatrove.executor import LocalPipelineExecutor
-    from datatrove.pipeline.dedup.exact_dedup import (
-        ExactDedupConfig,
-        ExactDedupFilter,
-        ExactDedupSignature,
-        ExactFindDedups,
-    )
-    from datatrove.pipeline.filters import LambdaFilter
-    from datatrove.pipeline.readers import JsonlReader
-    from datatrove.pipeline.writers import JsonlWriter
-
-    def text_of(document) -> str:
-        return document.text
-
-    def wanted():
-        return [JsonlReader(f"{folder}/data"), LambdaFilter(lambda document: document.metadata["int_score"] >= 2)]
-
-    config, work = ExactDedupConfig(content_getter=text_of), f"{folder}/datatrove"
-    stages = (
-        [*wanted(), ExactDedupSignature(f"{work}/signatures", config)],
-        [ExactFindDedups(f"{work}/signatures", f"{work}/duplicates", config, save_cluster_size=True)],
-        [*wanted(), ExactDedupFilter(f"{work}/duplicates", config), JsonlWriter(f"{work}/out", compression="zstd")],
-    )
-    for number, pipeline in enumerate(stages):
-        LocalPipelineExecutor(pipeline, logging_dir=f"{work}/logs/{number}").run()
-
-
 def main():
     pages = [row["text"] for row in data("english_docs") if row["source"] not in ("book", "d2l", "rustbook")]
     for name, share in (("72% duplicates, as in FineWeb-Edu", 0.72), ("4% duplicates", 0.04)):
@@ -84,7 +54,7 @@ def main():
             megabytes = write_corpus(project, pages, 200_000, share)
             print(f"200,000 web pages, {megabytes:.0f} MB, {name}")
             rate = megabytes / ours(project, CHOICE)[0]
-            peer = megabytes / measure([sys.executable, "-m", "benchmarks.choosing", str(project.folder)])[1]
+            peer = megabytes / measure([sys.executable, "-m", "benchmarks.peer_deduplication", str(project.folder)])[1]
             report("  filter, deduplicate and prepare, MB per CPU-second", f"{rate:.0f}", "20", rate >= 20)
             report("  datatrove, which counts no tokens", f"{peer:.0f}")
             report("  ratio", f"x{rate / peer:.2f}", "x2", rate >= 2 * peer)
@@ -99,4 +69,4 @@ def main():
 
 
 if __name__ == "__main__":
-    datatrove(Path(sys.argv[1])) if len(sys.argv) > 1 else main()
+    main()

@@ -8,15 +8,12 @@ from pydantic import BeforeValidator, Field, StrictBool, StrictFloat, StrictInt,
 from kletter_hpc.config.table import Table
 
 Value = StrictBool | StrictInt | StrictFloat | StrictStr
+_KINDS: dict[type, str] = {bool: "true or false", int: "a number", float: "a number", str: "text"}
 
 
 def kind_of(value: object) -> str:
     """Return what a value is, in a user's words. Only values of one kind can be compared."""
-    if isinstance(value, bool):
-        return "true or false"
-    if isinstance(value, int | float):
-        return "a number"
-    return "text" if isinstance(value, str) else "a list or an object"
+    return _KINDS.get(type(value), "a list or an object")
 
 
 class Condition(Table):
@@ -36,7 +33,7 @@ class Condition(Table):
         if isinstance(given, Condition):
             return given
         table = given if isinstance(given, dict) else {"values": given if isinstance(given, list) else [given]}
-        return {key: _dates_as_text(value) for key, value in table.items()}
+        return {key: _plain(value) for key, value in table.items()}
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -49,9 +46,11 @@ class Condition(Table):
         return self
 
 
-def _dates_as_text(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_dates_as_text, value))
+        return list(map(_plain, value))
+    if isinstance(value, float):
+        return float(value)  # The config's parser gives some numbers a type of their own.
     return value.isoformat() if isinstance(value, datetime.date) else value
 
 

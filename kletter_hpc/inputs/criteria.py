@@ -3,11 +3,10 @@
 import datetime
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
-
-from pydantic import BaseModel
 
 from kletter_hpc.common.errors import PermanentError
 from kletter_hpc.config.schema import InputConfig
@@ -21,7 +20,8 @@ _FEW_ROWS, _FEW_SHARE = 10, 0.05
 _MOST_NAMES = 60
 
 
-class FieldUse(BaseModel):
+@dataclass(slots=True)
+class FieldUse:
     """What the rows have held in a field that the config names."""
 
     comparable: int = 0
@@ -70,7 +70,9 @@ class Criteria:
 
     def rank(self, fields: dict[str, Any]) -> float:
         """Return the row's value in the ranking field. A row without a number there ranks last."""
-        value = self._value(fields, *self._rank_by, {"a number"}) if self._rank_by else 0
+        if not self._rank_by:
+            return 0
+        value = self._value(fields, *self._rank_by, {"a number"})
         return -math.inf if value is None else float(Decimal(value))  # Decimal takes integers of any size.
 
     def _value(self, fields: dict[str, Any], name: str, use: FieldUse, kinds: set[str]) -> Any:
@@ -125,9 +127,15 @@ class ChoosingParser(RowParser):
     """A parser that also ranks each row, and marks it as unwanted if it does not meet the conditions."""
 
     def __init__(
-        self, config: InputConfig, path: Path, name: str, detokenizer: Callable[[], Tokenizer], criteria: Criteria
+        self,
+        config: InputConfig,
+        path: Path,
+        name: str,
+        detokenizer: Callable[[], Tokenizer],
+        criteria: Criteria,
+        needs_only_text: bool = True,
     ) -> None:
-        super().__init__(config, path, name, detokenizer)
+        super().__init__(config, path, name, detokenizer, needs_only_text)
         self._criteria = criteria
         criteria.enter(path)
         self.rank = 0.0

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from compression import zstd
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -35,6 +36,7 @@ _NOT_JSON = (".tar", ".txt", ".csv", ".tsv", ".md", ".log", ".html", ".xml", ".w
 EXCERPT = 1000
 # The JSON parser stops at 200 levels, and an output record nests its source's fields a few levels deeper.
 _DEEPEST = 190
+_CONTAINERS = {dict, list}
 
 
 class BadRow(NamedTuple):
@@ -120,15 +122,14 @@ def too_large(start: str) -> BadRow:
 
 def _shallow(line: bytes, row: dict[str, Any] | BadRow) -> dict[str, Any] | BadRow:
     """Return the row as it is, or a BadRow if it is nested too deeply."""
-    if isinstance(row, BadRow) or line.count(b"[") + line.count(b"{") <= _DEEPEST:
+    if isinstance(row, BadRow):
         return row
-    level: list[Any] = [row]
+    values: list[Any] = list(row.values())
     for _ in range(_DEEPEST):
-        values = (
-            value for container in level for value in (container.values() if isinstance(container, dict) else container)
-        )
-        if not (level := [value for value in values if isinstance(value, dict | list)]):
+        if _CONTAINERS.isdisjoint(map(type, values)):
             return row
+        containers = (value for value in values if type(value) in _CONTAINERS)
+        values = list(chain.from_iterable(each.values() if type(each) is dict else each for each in containers))
     return BadRow("malformed_json", f"it is nested more than {_DEEPEST} levels deep", line.decode())
 
 

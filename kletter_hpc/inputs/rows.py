@@ -50,7 +50,7 @@ class Row:
     @property
     def has_default_id(self) -> bool:
         """Return whether the source gave no id, so that the row has the id `<file>/<row>`."""
-        return self.id == _json(f"{self.file}/{self.row}")
+        return self.id.endswith(f'/{self.row}"') and self.id == _json(f"{self.file}/{self.row}")
 
 
 def locate(fields: dict[str, Any], name: str) -> Location | None:
@@ -76,35 +76,60 @@ def field_names(fields: dict[str, Any]) -> Iterator[str]:
 class RowParser:
     """Turns the raw rows of one file into Rows."""
 
-    def __init__(self, config: InputConfig, path: Path, name: str, detokenizer: Callable[[], Tokenizer]) -> None:
+    def __init__(
+        self,
+        config: InputConfig,
+        path: Path,
+        name: str,
+        detokenizer: Callable[[], Tokenizer],
+        needs_only_text: bool = False,
+    ) -> None:
+        """Set up the parser. With `needs_only_text`, good rows get neither their cluster nor their metadata."""
+        self._needs_only_text = needs_only_text
         self._config, self._name, self._detokenizer = config, name, detokenizer
         self._text_fields = [config.text_field] if isinstance(config.text_field, str) else config.text_field
         self.folder_cluster = folder_value(path.parent.parts, config.cluster_field)
+        self._default_cluster = _json(self.folder_cluster)
 
     def parse(self, number: int, fields: dict[str, Any] | BadRow) -> Row:
-        row = Row(self._name, number, "", _json(f"{self._name}/{number}"), _json(self.folder_cluster))
+        row = Row(self._name, number, "", "", self._default_cluster)
         text = fields if isinstance(fields, BadRow) else self._fill(row, fields)
+        row.id = row.id or _json(f"{self._name}/{number}")
         if isinstance(text, BadRow):
             row.reason, row.detail, row.text = text
         else:
             row.text = text
         return row
 
+    def _take_text(self, fields: dict[str, Any]) -> str | BadRow | None:
+        """Remove the text from the fields, and return it or what is wrong with it. Return None if there is none."""
+        where = None
+        for name in self._text_fields:
+            if (found := locate(fields, name)) and found[0][found[1]] is not None:
+                where = found
+                break
+            where = where or found
+        if where is None and self._config.text_field == "text" and fields.keys() == _CLIMBMIX:
+            where = fields, "tokens"
+        return self._text(where[0].pop(where[1]), where[1]) if where else None
+
+    def _take_id(self, fields: dict[str, Any]) -> str:
+        """Remove the id from the fields and return it as JSON, or return an empty string if there is none."""
+        if not (found := locate(fields, self._config.id_field)) or (id := _name(found)) is None:
+            return ""
+        fields.pop(self._config.id_field, None)  # A nested id stays, since the object around it is metadata.
+        return _json(id)
+
     def _fill(self, row: Row, fields: dict[str, Any]) -> str | BadRow:
         """Set the row's cluster, id and metadata from `fields`, and return its text or what is wrong with it."""
-        config = self._config
-        places = [found for name in self._text_fields if (found := locate(fields, name))]
-        where = next((place for place in places if place[0][place[1]] is not None), places[0] if places else None)
-        if where is None and config.text_field == "text" and fields.keys() == _CLIMBMIX:
-            where = fields, "tokens"
-        text = self._text(where[0].pop(where[1]), where[1]) if where else None
+        config, text = self._config, self._take_text(fields)
+        if self._needs_only_text and isinstance(text, str):
+            row.id = self._take_id(fields)
+            return text
         if (found := locate(fields, config.cluster_field)) and (cluster := _name(found)) is not None:
             # pandas stores a column of integers as floats if a value is missing.
             row.cluster = _json(int(cluster) if isinstance(cluster, float) and cluster.is_integer() else cluster)
-        if (found := locate(fields, config.id_field)) and (id := _name(found)) is not None:
-            row.id = _json(id)
-            fields.pop(config.id_field, None)  # A nested id stays, since the object around it is metadata.
-        row.metadata = _json(fields)
+        row.id, row.metadata = self._take_id(fields), _json(fields)
         if len(row.metadata) > config.max_row_mb << 20:
             row.metadata, start = "{}", row.metadata[:EXCERPT]
             return too_large(start)
@@ -120,7 +145,7 @@ class RowParser:
                     "bad_token_ids", f"the numbers are not token ids of {self._config.detokenizer}", _json(value)
                 )
             value = self._detokenizer().decode(value, keep_control=False)
-        elif isinstance(value, bytes | str):
+        elif isinstance(value, bytes) or (isinstance(value, str) and not _is_unicode(value)):
             try:
                 value = (value if isinstance(value, bytes) else value.encode(errors="surrogatepass")).decode()
             except UnicodeDecodeError as error:
@@ -130,7 +155,15 @@ class RowParser:
             return BadRow("missing_text", f"the field '{field}' holds no text", _json(value))
         if len(value) > self._config.max_row_mb << 20:
             return too_large(value[:EXCERPT])
-        return value if value.strip() else BadRow("empty_text", f"the field '{field}' is blank", value)
+        return value if value and not value.isspace() else BadRow("empty_text", f"the field '{field}' is blank", value)
+
+
+def _is_unicode(text: str) -> bool:
+    """Return whether the text is free of lone surrogates."""
+    try:
+        return text.isascii() or bool(text.encode("utf-16"))  # This is quicker than encoding it as UTF-8.
+    except UnicodeEncodeError:
+        return False
 
 
 def _name(where: Location) -> object:

@@ -20,7 +20,9 @@ from kletter_hpc.text.tokens import load_tokenizer
 class GroupReader:
     """A reader that reports its progress, and refuses files that are not what the run has read before."""
 
-    def __init__(self, run: RunFolder, attempt: Attempt, group: str, rank_by: str | None = None) -> None:
+    def __init__(self, run: RunFolder, attempt: Attempt, group: str, for_scan: bool = False) -> None:
+        """Set up the reader. A scan needs the rows' ranks, and does without their metadata."""
+        self._for_scan, rank_by = for_scan, run.settings.ranking.rank_by if for_scan else None
         self._run, self._attempt, self._group = run, attempt, group
         self.criteria = Criteria("input", run.config.input.where, rank_by)
         self.inputs: list[FileRead] = []
@@ -34,13 +36,15 @@ class GroupReader:
         for file in planned:
             source, done = settings.input_root / file.name, beat.units_done
             reader = FileReader(source, config.max_row_mb << 20, only)
-            parser = ChoosingParser(config, source, file.name, detokenizer, self.criteria)
+            parser = ChoosingParser(config, source, file.name, detokenizer, self.criteria, self._for_scan)
             # Whether the file as a whole is usable cannot be told from some of its rows, and the scan has seen all.
             rows = (parser.parse(reader.number, fields) for fields in reader) if only else read_rows(reader, parser)
+            reported = 0
             for row in rows:
                 yield row, parser.rank
-                if beat.units_done != done + reader.bytes_read:
-                    beat.units_done = done + reader.bytes_read
+                if reader.bytes_read > reported:
+                    reported = reader.bytes_read
+                    beat.units_done = done + reported
                     self._attempt.check_stop()
             _refuse_if_changed(source, file)
             beat.units_done = done + file.size

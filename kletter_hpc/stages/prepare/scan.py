@@ -25,7 +25,7 @@ def scan(run: RunFolder, attempt: Attempt) -> None:
     """Commit a group's keys. For a deduplication they are sorted by hash, and otherwise they stay in row order."""
     instalment = instalment_of(run, SCAN.label(run, attempt.task), scan_tasks)
     assert instalment.choice
-    reader = GroupReader(run, attempt, scan_tasks(run, instalment)[attempt.task], run.settings.ranking.rank_by)
+    reader = GroupReader(run, attempt, scan_tasks(run, instalment)[attempt.task], for_scan=True)
     maker = KeyMaker(run.settings, instalment.choice.deduplicate)
     blocks = maker.keys(reader.rows())
     attempt.folder.mkdir(parents=True)
