@@ -20,14 +20,15 @@ if TYPE_CHECKING:
         usage,
         verify,
     )
-    from kletter_hpc.api.tools import check, score, train_proxy
+    from kletter_hpc.api.tools import check, score, score_pairs, train_proxy
     from kletter_hpc.config import Config, load_config
 
 __all__ = [
     "Config", "KletterError", "ablate", "cancel", "check", "doctor", "documents", "estimate", "load_config", "redo",
-    "redo_trial", "report", "run", "score", "show", "status", "submit", "train_proxy", "tune", "usage", "verify",
+    "redo_trial", "report", "run", "score", "score_pairs", "show", "status", "submit", "train_proxy", "tune",
+    "usage", "verify",
 ]  # fmt: skip
-_MODULES = dict.fromkeys(("check", "score", "train_proxy"), "tools")
+_MODULES = dict.fromkeys(("check", "score", "score_pairs", "train_proxy"), "tools")
 _MODULES |= dict.fromkeys(("ablate", "redo", "redo_trial", "tune"), "experiments")
 
 

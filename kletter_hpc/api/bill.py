@@ -13,6 +13,7 @@ from kletter_hpc.runner.goal import Goal
 from kletter_hpc.runner.graph import Graph
 from kletter_hpc.stages.prepare.estimate import Size, estimate_steps, known_steps
 from kletter_hpc.stages.prepare.shards import find_index, index_path
+from kletter_hpc.stages.quality.projection import teacher_gpu_hours
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.stages import TRANSLATE
 
@@ -30,6 +31,8 @@ class Bill(BaseModel):
     gpu_hours: float
     """The estimated GPU-hours of translating what is left."""
     gpu_hours_basis: str
+    teacher_gpu_hours: float | None
+    """The estimated GPU-hours of having the teacher score what is left, once a pilot has measured its rate."""
     gpu_hours_spent: float
     max_gpu_hours: float | None
     days: float
@@ -47,6 +50,10 @@ class Bill(BaseModel):
             f"days: {self.days:,.2f} ({duration(86_400 * self.days)}) with {self.tasks_at_once:,} tasks at once, "
             "estimated likewise, without time in the queue",
         ]
+        if self.teacher_gpu_hours:
+            lines.append(
+                f"GPU-hours of the teacher: {self.teacher_gpu_hours:,.2f}, estimated from the pilot's measured rate"
+            )
         if self.max_gpu_hours:
             left = max(0, self.max_gpu_hours - self.gpu_hours_spent)
             enough = "enough" if left >= self.gpu_hours else f"enough for about {left / self.gpu_hours:.0%} of that"
@@ -84,6 +91,7 @@ def make_bill(run: RunFolder, goal: Goal) -> Bill:
         tokens_left=sum(sizes),
         gpu_hours=gpus * seconds / 3600,
         gpu_hours_basis=rate,
+        teacher_gpu_hours=teacher_gpu_hours(run),
         gpu_hours_spent=sum(usage.gpu_hours for usage in usages),
         max_gpu_hours=run.config.run.max_gpu_hours,
         days=math.ceil(len(sizes) / at_once) * seconds / max(len(sizes), 1) / 86_400,

@@ -40,6 +40,7 @@ from kletter_hpc.experiments.redo.resolve import (
     redo_threshold,
     refuse_other_parent,
     resolve_redo,
+    why_not_to_join,
 )
 from kletter_hpc.experiments.tune.folder import TrialFolder
 from kletter_hpc.experiments.tune.records import Tuning
@@ -119,11 +120,10 @@ def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> None:
     Graph(run.parent)
     refuse_other_parent(run.parent, named)
     further = further_shards(run.parent, named)
-    if further and run.settings.redo_below is not None:
+    if further and (obstacle := why_not_to_join(run, named)):
         log.warning(
-            "%s has finished %d more shards. They stay out of this redo, since its threshold is on the scale of the "
-            "scores that it began with", named.path, further,
-        )  # fmt: skip
+            "%s has finished %d more shards. They stay out of this redo, since %s", named.path, further, obstacle
+        )
         return
     if further:
         log.info("%s has finished %d more shards, which join this redo", named.path, further)

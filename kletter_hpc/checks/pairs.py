@@ -16,16 +16,22 @@ def pair_checker(source: str, target: str, language_model: Path | None) -> Check
 def check_rows(checker: Checker, rows: Iterable[dict[str, Any] | str]) -> Iterator[dict[str, Any]]:
     """Yield one result per row. A string stands for a row that could not be read, and says why."""
     for row in rows:
-        if isinstance(row, str):
-            yield {"faults": ["unreadable"], "warnings": [], "detail": row}
-        elif not isinstance(row.get("src"), str) or "mt" not in row or not isinstance(row["mt"], str | None):
-            fields = ", ".join(f"{name} ({type(value).__name__})" for name, value in row.items())
-            detail = f"the row needs text in the fields src and mt, but its fields are {fields}"
-            yield _id(row) | {"faults": ["unreadable"], "warnings": [], "detail": detail}
+        if (problem := problem_of(row)) or isinstance(row, str):
+            yield id_of(row) | {"faults": ["unreadable"], "warnings": [], "detail": problem}
         else:
             verdict = checker.check(row["src"].strip(), (row["mt"] or "").strip())
-            yield _id(row) | {"faults": verdict.faults, "warnings": verdict.warnings}
+            yield id_of(row) | {"faults": verdict.faults, "warnings": verdict.warnings}
 
 
-def _id(row: dict[str, Any]) -> dict[str, Any]:
-    return {"id": row["id"]} if "id" in row else {}
+def problem_of(row: dict[str, Any] | str) -> str | None:
+    """Return why a row is no pair of a source and its translation, or None if it is one."""
+    if isinstance(row, str):
+        return row
+    if isinstance(row.get("src"), str) and "mt" in row and isinstance(row["mt"], str | None):
+        return None
+    fields = ", ".join(f"{name} ({type(value).__name__})" for name, value in row.items())
+    return f"the row needs text in the fields src and mt, but its fields are {fields}"
+
+
+def id_of(row: dict[str, Any] | str) -> dict[str, Any]:
+    return {"id": row["id"]} if isinstance(row, dict) and "id" in row else {}

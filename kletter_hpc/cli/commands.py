@@ -188,6 +188,31 @@ def check(
 
 
 @app.command()
+def score(
+    pairs: Annotated[Path, Argument(metavar="PAIRS", help="JSONL or Parquet with src and mt.", exists=True)],
+    teacher: Annotated[
+        str | None, Option(metavar="NAME", help="comet (the default), metricx, judge or similarity.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The teacher's Hub name, folder or checkpoint.")] = None,
+    python: Annotated[str | None, Option(metavar="FILE", help="The interpreter that has its libraries.")] = None,
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A run's config, whose teacher, engine and languages are the defaults."),
+    ] = None,
+    target: Annotated[str | None, Option(metavar="CODE", help="The language of mt; by default de.")] = None,
+    source: Annotated[str | None, Option(metavar="CODE", help="The language of src; by default en.")] = None,
+) -> None:
+    """Print a teacher's score of each pair, as JSON lines."""
+    from kletter_hpc.cli.pairs import print_teacher_scores
+
+    print_teacher_scores(
+        kletter_hpc.score_pairs(
+            pairs, teacher=teacher, model=model, python=python, config=config, target=target, source=source
+        )
+    )
+
+
+@app.command()
 def show(
     config: ConfigOrFolder,
     id: Annotated[str | None, Option("--id", metavar="ID", help="Show the documents with this id.")] = None,

@@ -53,6 +53,21 @@ def print_scores(results: Iterable[dict[str, Any]]) -> None:
         print(f"{count:,} rows {note}", file=sys.stderr)
 
 
+def print_teacher_scores(results: Iterable[dict[str, Any]]) -> None:
+    rows, scored, total, first_note = 0, 0, 0.0, ""
+    for rows, result in enumerate(results, 1):
+        print_line(result)
+        if result["teacher_score"] is not None:
+            scored, total = scored + 1, total + result["teacher_score"]
+        elif not first_note:
+            first_note = f"row {rows - 1}: {result['note']}"
+    sys.stdout.flush()
+    if rows and not scored:
+        raise KletterError(f"no row could be scored ({first_note})")
+    unscored = f"; {rows - scored:,} have a note in place of a score, such as {first_note}" if first_note else ""
+    print(printable(f"{scored:,} pairs have a mean score of {total / max(scored, 1):.4f}{unscored}"), file=sys.stderr)
+
+
 def print_documents(documents: list[Document], as_json: bool) -> None:
     console = Console(width=None if sys.stdout.isatty() else 160)
     for document in documents:

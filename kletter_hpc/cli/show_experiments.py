@@ -6,6 +6,7 @@ from kletter_hpc.common.logs import duration
 from kletter_hpc.experiments.redo.cascade import Cascade
 from kletter_hpc.experiments.tune.records import Candidate, Tuning
 from kletter_hpc.stages.release.results import CORE, Results
+from kletter_hpc.teachers.base import SELF_JUDGING
 
 
 def _estimate(estimate: Estimate | None, form: str = ".3f", scale: float = 1) -> str:
@@ -39,7 +40,13 @@ def _candidates(candidates: list[Candidate]) -> list[str]:
         lines.append("* Not at a steady state: raise tune.minutes, or tune.tokens if the sample ran out.")
     if any(not each.gpus and not each.error for each in candidates):
         lines.append("An engine without GPUs of its own counts as one GPU.")
+    if any(each.judged_by != "a metric" for each in candidates):
+        lines.append("The scores are model-labelled: a chat model's ratings from 0 to 100, shown as 0 to 1.")
     for each in candidates:
+        if each.judged_by == "itself":
+            lines.append(f"{each.name}: {SELF_JUDGING}")
+        if each.unrated:
+            lines.append(f"{each.name}: {each.unrated:,} translations got no usable rating, and are left out")
         if each.error:
             lines.append(f"{each.name} failed: {each.error}" + (f" (log: {each.log})" if each.log else ""))
         if each.faults:
@@ -75,11 +82,12 @@ def cascade_text(cascade: Cascade) -> str:
     ]
     rows.append(["no drafts", _hours(cascade.candidates[1].gpu_hours), _estimate(cascade.strong_alone)])
     curve = table(["share redone", "GPU-hours", "score", "picked at random", "picked by the teacher"], rows)
-    note = (
-        f"Scores are the teacher's mean on {cascade.documents:,} documents; rejects are redone at any share.\n"
-        "The proxy has learnt from these documents alone, whereas a real run's learns from its whole pilot.\n"
-        "Set redo.share by this table."
-    )
+    note = f"Scores are the teacher's mean on {cascade.documents:,} documents; rejects are redone at any share.\n"
+    if cascade.scorer == "proxy":
+        note += "The proxy has learnt from these documents alone, whereas a real run's learns from its whole pilot.\n"
+    else:
+        note += "The teacher both picks and scores here, so a judge would see a smaller gain.\n"
+    note += "Set redo.share by this table."
     return "\n".join([*_candidates(cascade.candidates), "", curve, "", note])
 
 

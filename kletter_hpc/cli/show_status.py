@@ -39,6 +39,8 @@ def print_status(status: Status, clear: bool = False) -> None:
 def _facts(status: Status) -> dict[str, str]:
     documents, redone, tokens = status.documents, status.redone, status.tokens
     needed = f"; an estimated {status.gpu_hours_left:,.2f} more needed" if status.gpu_hours_left else ""
+    if status.teacher_gpu_hours_left:
+        needed += f"; an estimated {status.teacher_gpu_hours_left:,.2f} more for the teacher"
     left = f", about {duration(status.seconds_left)} left" if status.seconds_left else ""
     ended = f"{documents.translated:,} translated, {documents.rejected:,} rejected"
     skipped = f", {documents.skipped:,} skipped" if documents.skipped else ""

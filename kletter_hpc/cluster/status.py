@@ -11,6 +11,9 @@ from kletter_hpc.cluster.tickets import last_goal
 from kletter_hpc.cluster.usage import attempts_usage
 from kletter_hpc.runner.graph import Graph, StageState
 from kletter_hpc.runner.kinds import kind_of
+from kletter_hpc.stages.quality.projection import teacher_gpu_hours
+from kletter_hpc.stages.quality.stages import TEACHER
+from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.progress import Counts
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Heartbeat
@@ -47,6 +50,8 @@ class Status(Counts):
     max_gpu_hours: float | None = None
     gpu_hours_left: float | None = None
     """The GPU-hours that the translation still needs, estimated from this run's own rate."""
+    teacher_gpu_hours_left: float | None = None
+    """The GPU-hours that the teacher still needs to score every document, estimated from the pilot's rate."""
     problems: list[Problem] = Field(default=[])
     notes: list[str] = Field(default=[])
 
@@ -70,6 +75,8 @@ def run_status(run: Folder) -> Status:
     for state in graph.states.values():
         _add_stage(status, survey, state)
     _estimate_remaining(status, beats, [usage for usage in usages if usage.stage == translating])
+    if isinstance(run, RunFolder) and TEACHER.name in graph.states:
+        status.teacher_gpu_hours_left = teacher_gpu_hours(run)
     _add_followup(status, survey)
     if not status.complete and survey.cancelled:
         status.notes.append(f"This run was cancelled. To resume, run {run.command}.")

@@ -10,6 +10,8 @@ ENGINES = {
 }
 TEACHERS = {
     "comet": "kletter_hpc.teachers.comet",
+    "metricx": "kletter_hpc.teachers.metricx",
+    "judge": "kletter_hpc.teachers.judge",
     "similarity": "kletter_hpc.teachers.similarity",
 }
 

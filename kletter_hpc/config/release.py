@@ -16,7 +16,9 @@ class SplitConfig(Table):
     """One [select.splits.NAME] table. A split is a filtered or sampled part of the translated corpus."""
 
     min_score: float | None = None
-    """Keep documents whose proxy score is at least this."""
+    """Keep documents whose score is at least this. It is that of `quality.scorer`."""
+    min_worst_window: float | None = None
+    """Keep only documents in which the teacher scored no window below this. It needs `quality.scorer = "teacher"`."""
     keep_share: Annotated[float, Field(gt=0, le=1)] | None = None
     """Keep the best-scoring documents that make up this share of the tokens. Give this or `min_score`, not both."""
     tokens: PositiveInt | None = None

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model
 
 from kletter_hpc.config.checks import ChecksConfig
 from kletter_hpc.config.engine import AnyEngineConfig
-from kletter_hpc.config.quality import QualityConfig
+from kletter_hpc.config.quality import JUDGE, QualityConfig
 from kletter_hpc.config.release import ReportConfig, SelectConfig, TopicsConfig
 from kletter_hpc.config.site import FolderConfig, SiteConfig
 from kletter_hpc.config.slurm import SlurmConfig
@@ -86,6 +86,10 @@ class Config(SiteConfig):
         return self.engine.gpus
 
     @property
+    def teacher_scores_all(self) -> bool:
+        return bool(self.quality and self.quality.teacher_scores_all)
+
+    @property
     def side_folders(self) -> dict[str, Path]:
         """Return the folders in which `tune`, `redo` and `redo --trial` work."""
         tune, redo = (
@@ -117,6 +121,12 @@ class Config(SiteConfig):
         splits = self.select.splits.values() if self.select else ()
         if not self.quality and (self.topics or any(s.min_score is not None or s.keep_share for s in splits)):
             raise ValueError("[topics] and splits with min_score or keep_share need scores; add a [quality] table")
+        if not self.teacher_scores_all and any(split.min_worst_window is not None for split in splits):
+            raise ValueError("min_worst_window needs each document's teacher scores; set quality.scorer = 'teacher'")
+        if self.quality and self.quality.teacher == JUDGE and not self.quality.engine:
+            if not self.engine.chats:
+                raise ValueError("the judge needs a chat engine; give one in [quality.engine]")
+            self.quality = self.quality.model_copy(update={"engine": self.engine})
         if self.topics and not self.engine.chats:
             raise ValueError("[topics] needs a chat engine; give names in report.cluster_names instead")
         variants = {f"tune.candidates.{name}": v for name, v in (self.tune.candidates if self.tune else {}).items()}

@@ -144,6 +144,8 @@ class SlurmConfig(Cluster):
     """Overrides for the pilot stage."""
     proxy: Resources = Resources()
     """Overrides for the proxy stage."""
+    teacher: Resources = Resources()
+    """Overrides for the stage in which the teacher scores every document."""
     score: Resources = Resources()
     """Overrides for the score stage."""
     select: Resources = Resources()

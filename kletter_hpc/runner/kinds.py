@@ -36,7 +36,7 @@ class Kind:
         """Return the stages that `stage` reads in this kind of folder, by the names under which it declares them."""
         actual = {variant.name: variant for variant in self.variants}
         actual |= {name: stand_in for name, stand_in in self.folder_type.stand_ins.items() if stand_in is not stage}
-        return {read.name: actual.get(read.name, read) for read in stage.reads}
+        return {read.name: read if read in self.variants else actual.get(read.name, read) for read in stage.reads}
 
     @cached_property
     def stages(self) -> dict[str, Stage[Any]]:

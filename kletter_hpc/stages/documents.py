@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.stages.prepare.shards import ShardReader, read_index
-from kletter_hpc.stages.quality.stages import SCORE, read_scores
+from kletter_hpc.stages.quality.stages import SCORE, TEACHER_COLUMNS, read_scores
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.identity import recipe_namer
 from kletter_hpc.stages.translate.records import (
@@ -39,6 +39,9 @@ class Document:
     record: dict[str, Any]
     """The document's record, as it is stored in translated/ or rejected/."""
     proxy_score: float | None = None
+    teacher_score: float | None = None
+    teacher_worst: float | None = None
+    """The teacher's score of the document's worst window."""
 
 
 def source_reader(run: RunFolder, shard: str) -> Callable[[Origin], str]:
@@ -72,11 +75,13 @@ def _as_documents(
 def all_documents(run: RunFolder, sources: bool, rejected: bool) -> Iterator[Document]:
     """Yield the finished shards' translated documents or, with `rejected`, their rejected ones."""
     scored = {} if rejected else SCORE.results(run)
+    columns = ["proxy_score", *(TEACHER_COLUMNS if run.config.teacher_scores_all else ())]
     for shard, manifest in read_shards(run).items():
         lines = manifest.lines(run, REJECTED if rejected else TRANSLATED)
-        scores = read_scores(run, scored[shard]) if shard in scored else repeat(None)
-        for document, score in zip(_as_documents(run, shard, manifest, lines, sources), scores, strict=False):
-            document.proxy_score = score
+        scores = {name: read_scores(run, scored[shard], name) for name in columns if shard in scored}
+        for number, document in enumerate(_as_documents(run, shard, manifest, lines, sources)):
+            for name, values in scores.items():
+                setattr(document, name, values[number])
             yield document
 
 

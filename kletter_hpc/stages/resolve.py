@@ -19,7 +19,7 @@ from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.prompt import read_prompt
 from kletter_hpc.stages.translate.validate import validate
-from kletter_hpc.teachers.base import teacher_module
+from kletter_hpc.teachers.base import resolve_teacher
 from kletter_hpc.text.tokens import Tokenizer, load_tokenizer
 
 
@@ -93,9 +93,7 @@ def resolve_models(config: Config, pinned: dict[str, Model], counted_in: Model |
     if name := config.checks.language_model:
         found["checks.language_model"] = hub.resolve_file(name, config.folder, pinned.get("checks.language_model"))
     if quality := config.quality:
-        found["quality.model"], found["quality.encoder"] = teacher_module(quality).resolve(
-            quality.model_name, config.folder, pinned.get("quality.model"), pinned.get("quality.encoder")
-        )
+        found |= resolve_teacher(quality, config.folder, pinned)
     if select := config.select:
         configured = _find(config, pinned, "select.tokenizer", select.tokenizer) if select.tokenizer else None
         found["select.tokenizer"] = configured or counted_in or found["engine.tokenizer"]

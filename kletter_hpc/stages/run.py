@@ -1,6 +1,5 @@
 """The folder of a run, and its settings."""
 
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +15,7 @@ from kletter_hpc.inputs.discover import InputFile
 from kletter_hpc.stages.instalments import Choice, Instalment, next_instalment
 from kletter_hpc.store.folder import Folder, Settings
 from kletter_hpc.teachers.base import TeacherSetup
-from kletter_hpc.text.languages import Language, language, length_ratio
+from kletter_hpc.text.languages import Language, language
 
 
 @dataclass(frozen=True)
@@ -88,15 +87,9 @@ class RunSettings(Settings):
 
     @property
     def teacher_setup(self) -> TeacherSetup:
-        quality, (source, target) = self.config.quality, self.languages
-        assert quality
-        return TeacherSetup(
-            quality,
-            python=str(self.config.path(quality.python)) if quality.python else sys.executable,
-            model=self.models["quality.model"].path,
-            encoder=self.models["quality.encoder"].path,
-            length_ratio=length_ratio(source, target),
-        )
+        assert self.config.quality
+        models = self.models["quality.model"], self.models["quality.encoder"]
+        return TeacherSetup(self.config.quality, self.config.folder, *models, *self.languages)
 
     def detokenizer(self) -> Path:
         """Return the path of the tokenizer that decodes rows of token ids. It is fetched now if it is not pinned."""
@@ -115,6 +108,15 @@ class RunFolder(Folder):
     @property
     def config(self) -> Config:
         return self.settings.config
+
+    @property
+    def inherits_teacher_scores(self) -> bool:
+        """Return whether the teacher has scored this folder's documents before they were put into its shards."""
+        return False
+
+    def inherited_teacher_scores(self, shard: str) -> list[Path]:
+        """Return the files that hold those scores for a shard."""
+        return []
 
     @property
     def grown_settings_path(self) -> Path:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kletter_hpc.common.hub import Model
+    from kletter_hpc.teachers.server import Batch
 
 DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 EXTRA = ("transformers", "cpu")
@@ -30,14 +31,16 @@ def resolve(name: str, base: Path, pinned: Model | None, _encoder: Model | None)
     return model, model
 
 
-def load(folder: Path, _encoder: str, device: str) -> Callable[[list[list[str]]], list[float]]:
+def load(folder: Path, _encoder: str, device: str, dtype: Any) -> Callable[[Batch], Any]:
     from transformers import AutoModel, AutoTokenizer
 
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder).to(device).eval()
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder, dtype=dtype)
+    model.to(device).eval()
+    marks = tokenizer.encode("")  # These are the special tokens that begin and end a text.
 
-    def embed(texts: list[str]) -> Any:
-        batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt").to(device)
-        total = (model(**batch).last_hidden_state * batch["attention_mask"].unsqueeze(-1)).sum(1)
+    def embed(batch: Batch, side: int) -> Any:
+        ids, mask = batch.padded([marks[:1] + pair[side] + marks[1:] for pair in batch.tokens], tokenizer.pad_token_id)
+        total = (model(input_ids=ids, attention_mask=mask).last_hidden_state.float() * mask.unsqueeze(-1)).sum(1)
         return total / total.norm(dim=1, keepdim=True)
 
-    return lambda pairs: (embed([pair[0] for pair in pairs]) * embed([pair[1] for pair in pairs])).sum(1).tolist()
+    return lambda batch: (embed(batch, 0) * embed(batch, 1)).sum(1)

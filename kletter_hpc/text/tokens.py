@@ -43,6 +43,12 @@ class Counter:
             counts[index] += len(piece)
         return counts
 
+    def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
+        encoded: list[list[int]] = [[] for _ in texts]
+        for index, piece in self._pieces(texts):
+            encoded[index] += piece if isinstance(piece, list) else piece.ids
+        return encoded
+
     def _pieces(self, texts: Sequence[str]) -> Iterator[tuple[int, Any]]:
         """Yield the encoding of each slice of the texts, with the index of the text that it belongs to."""
         slices = ((index, piece) for index, text in enumerate(texts) for piece in _slices(text))
@@ -97,12 +103,6 @@ class Tokenizer(Counter):
         """Return the token ids of a text. Control strings in it are encoded as plain text, never as control tokens."""
         return self._encode_each([text])[0].ids
 
-    def encode_each(self, texts: Sequence[str]) -> list[list[int]]:
-        encoded: list[list[int]] = [[] for _ in texts]
-        for index, piece in self._pieces(texts):
-            encoded[index] += piece.ids
-        return encoded
-
     def end_of_text(self, token: str | None) -> int:
         """Return the id of `token`, or by default of the token that ends a document rather than a chat turn."""
         names = [token] if token else ["<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"]
@@ -128,10 +128,8 @@ class SentencePiece(Counter):
     """A counter for models that come with a SentencePiece file and no tokenizer.json, such as Marian."""
 
     def __init__(self, file: Path) -> None:
-        try:
-            import sentencepiece
-        except ImportError:
-            raise KletterError(f"{file} needs sentencepiece: install kletter-hpc with the extra 'cpu'") from None
+        import sentencepiece
+
         self.model = sentencepiece.SentencePieceProcessor(model_file=str(file))
         ids = range(self.model.get_piece_size())
         self.control_strings = [self.model.id_to_piece(id) for id in ids if self.model.is_control(id)]

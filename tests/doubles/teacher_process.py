@@ -6,11 +6,11 @@ import random
 import sys
 
 if "-c" not in sys.argv:
-    print(os.environ.get("FAKE_GPUS", 0), '\n"ready"', flush=True)
+    print(os.environ.get("FAKE_GPUS", int(bool(os.environ.get("KLETTER_JOB_GPUS")))), '\n"ready"', flush=True)
     for number, line in enumerate(sys.stdin):
         if number == int(os.environ.get("FAKE_DIES_AT", -1)):
             sys.exit(3)
-        pairs = json.loads(line)
+        pairs = [window[:2] for window in json.loads(line)]
         with open(os.environ["FAKE_LOG"], "a") as log:
             print(sys.argv[-2], len(pairs), file=log)
         noise = os.environ.get("FAKE_NOISE")

@@ -32,7 +32,7 @@ class Point(BaseModel):
     gpu_hours: float
     """The GPU-hours projected for the whole corpus, including the drafts."""
     score: Estimate
-    """The teacher's token-weighted mean if the proxy picks what to redo and to keep. A reject scores 0."""
+    """The teacher's token-weighted mean if `quality.scorer` picks what to redo and to keep. A reject scores 0."""
     at_random: float
     """The mean score if the documents to redo were picked at random."""
     by_teacher: float
@@ -44,6 +44,7 @@ class Cascade(Manifest):
 
     candidates: list[Candidate]
     """The draft model and the strong one, each projected as if it translated the whole corpus."""
+    scorer: str = "proxy"
     documents: int
     strong_alone: Estimate
     points: list[Point]
@@ -76,10 +77,16 @@ def draw_curve(run: TrialFolder, attempt: Attempt) -> None:
             raise PermanentError(f"the model of '{each.name}' did not run ({each.error}); fix that, and add --retry")
     drafts, redone = (read_translations(run, trials[name]) for name in (BASE, _STRONG))
     sample, positions = read_sample(run), sorted(drafts.keys() & redone.keys())
+    # A translation without a score is one that a judge could not rate. Only a reject counts as 0.
+    for name, translations in ((BASE, drafts), (_STRONG, redone)):
+        positions = [position for position in positions if position in scores[name] or not translations[position].text]
     tokens = np.array([sample[position].tokens for position in positions], float)
     draft, strong = (np.array([scores[name].get(p, 0) for p in positions], float) for name in (BASE, _STRONG))
     versions = [(drafts[position], redone[position]) for position in positions]
-    judged = np.array(_proxy_scores(run, versions, draft.tolist(), [sample[position].text for position in positions]))
+    if run.config.teacher_scores_all:
+        judged = np.stack([draft, strong], axis=1)
+    else:
+        judged = np.array(_proxy_scores(run, versions, draft.tolist(), [sample[p].text for p in positions]))
     kept, at_best = better_by(judged[:, 0], judged[:, 1], draft, strong), np.maximum(draft, strong)
 
     def mean(values: np.ndarray) -> float:
@@ -100,9 +107,17 @@ def draw_curve(run: TrialFolder, attempt: Attempt) -> None:
         for share in _SHARES
     ]
     alone = weighted_mean(strong, tokens)
+    scorer = "teacher" if run.config.teacher_scores_all else "proxy"
     commit(
         attempt,
-        Cascade(attempt=attempt.id, candidates=candidates, documents=len(positions), strong_alone=alone, points=points),
+        Cascade(
+            attempt=attempt.id,
+            scorer=scorer,
+            candidates=candidates,
+            documents=len(positions),
+            strong_alone=alone,
+            points=points,
+        ),
     )
 
 
@@ -137,5 +152,6 @@ CASCADE = Stage(
         run.config.quality.features,
         run.settings.corpus_scale,
         *run.config.input.model_dump(include={"sample", "max_tokens"}, exclude_defaults=True).values(),
+        *run.config.quality.model_dump(include={"scorer"}, exclude_defaults=True).values(),
     ),
 )

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from kletter_hpc.common.hub import Model
-from kletter_hpc.experiments.redo.stages import MERGE
+from kletter_hpc.experiments.redo.stages import MERGE, new_score_files
+from kletter_hpc.stages.quality.stages import teacher_score_files
 from kletter_hpc.stages.run import RunFolder, RunSettings
 from kletter_hpc.stages.translate.stages import TRANSLATE
 from kletter_hpc.store.folder import Folder
@@ -14,7 +15,9 @@ from kletter_hpc.store.folder import Folder
 class RedoSettings(RunSettings):
     kind: str = "redo"
     redo_below: float | None
-    """The proxy score under which a document is translated again."""
+    """The score under which a document is translated again."""
+    by_teacher: bool = False
+    """Whether the redo's teacher has scored all of the parent, and so compares the two versions."""
 
     @property
     def corpus_tokenizer(self) -> Model:
@@ -45,6 +48,13 @@ class RedoFolder(RunFolder):
     @property
     def ancestors(self) -> list[Folder]:
         return [self.parent, *self.parent.ancestors] if self.parent.exists else []
+
+    @property
+    def inherits_teacher_scores(self) -> bool:
+        return self.settings.by_teacher
+
+    def inherited_teacher_scores(self, shard: str) -> list[Path]:
+        return [*teacher_score_files(self.parent, shard), *new_score_files(self, shard)]
 
     @property
     def corpus(self) -> RunFolder:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from kletter_hpc.common.parallel import batched
 from kletter_hpc.experiments.redo.folder import RedoFolder
-from kletter_hpc.experiments.redo.stages import parent_shards
+from kletter_hpc.experiments.redo.stages import new_score_files, parent_shards
 from kletter_hpc.stages.prepare.chosen import input_rows
 from kletter_hpc.stages.prepare.shards import Index, ShardReader, read_index
 from kletter_hpc.stages.quality.proxy import BATCH_CHARACTERS
 from kletter_hpc.stages.quality.proxy_task import proxy_of
 from kletter_hpc.stages.quality.stages import SCORE, read_scores
+from kletter_hpc.stages.quality.teacher_scores import TeacherScores, key_of
 from kletter_hpc.stages.translate import identity
 from kletter_hpc.stages.translate.output import ShardWriter
 from kletter_hpc.stages.translate.records import Origin, Rejected, ShardManifest, Translated
@@ -34,7 +35,7 @@ class Version(NamedTuple):
     record: Translated | Rejected
     signals: list[int]
     score: float
-    """Its merit. If the parent has a proxy, that scores both versions, so that they are on one scale."""
+    """Its merit. The parent's teacher or proxy scores both versions, so that they are on one scale."""
 
 
 def merge(run: RedoFolder, attempt: Attempt) -> None:
@@ -92,7 +93,8 @@ def _merit_without_scores(run: RedoFolder, record: Translated) -> float:
 
 def _old_versions(run: RedoFolder, index: Index, shard: str, manifest: ShardManifest) -> Iterator[Version]:
     parent, starts, by_score = run.parent, index.file_starts(), _goes_by_scores(run)
-    scores = read_scores(parent, SCORE.result(parent, shard)) if by_score else repeat(0.0, manifest.translated)
+    column = "teacher_score" if run.settings.by_teacher else "proxy_score"
+    scores = read_scores(parent, SCORE.result(parent, shard), column) if by_score else repeat(0.0, manifest.translated)
     translated = zip(manifest.read_translated(parent), manifest.read_signals(parent), scores, strict=True)
     return heapq.merge(
         (
@@ -114,6 +116,7 @@ def _old_versions(run: RedoFolder, index: Index, shard: str, manifest: ShardMani
 def _new_versions(run: RedoFolder, index: Index, shard: str, passes: list[ShardManifest]) -> Iterator[Version]:
     proxy, counter = cache(lambda: proxy_of(run.parent)), load_counter(run.settings.corpus_tokenizer.path)
     starts, by_score = index.file_starts(), _goes_by_scores(run)
+    teacher = TeacherScores(new_score_files(run, shard)) if run.settings.by_teacher else None
     # The redo's shards hold the rows of several of the parent's, each in one stretch.
     rows = set(input_rows(run.corpus, index, shard))
     pairs = (pair for each in passes for pair in zip(each.read_translated(run), each.read_signals(run), strict=True))
@@ -121,9 +124,12 @@ def _new_versions(run: RedoFolder, index: Index, shard: str, passes: list[ShardM
     in_shard = takewhile(lambda pair: _position(starts, pair[0].origin) in rows, from_here)
     for batch in batched(in_shard, lambda pair: len(pair[0].text), BATCH_CHARACTERS):
         texts, signals = [record.text for record, _ in batch], [source.counts for _, source in batch]
-        scores = (
-            proxy().score(texts, signals).tolist() if by_score else [_merit_without_scores(run, r) for r, _ in batch]
-        )
+        if not by_score:
+            scores = [_merit_without_scores(run, record) for record, _ in batch]
+        elif teacher:
+            scores = [(teacher.get(key_of(record)) or (0, 0))[0] for record, _ in batch]
+        else:
+            scores = proxy().score(texts, signals).tolist()
         for (record, source), tokens, score in zip(batch, counter.count_each(texts), scores, strict=True):
             record.token_count = tokens
             if not record.passed_through:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.experiments.redo.folder import RedoFolder
-from kletter_hpc.experiments.redo.stages import MERGE
+from kletter_hpc.experiments.redo.stages import COMPARE, MERGE
 from kletter_hpc.stages.prepare.stages import DEDUPLICATE, DRAW, INDEX, PREPARE, SCAN
-from kletter_hpc.stages.quality.stages import PROXY, SCORE
+from kletter_hpc.stages.quality.stages import PROXY, SCORE, TEACHER
 from kletter_hpc.stages.release.held_out import read_held_out, remember_held_out
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.stages import TRANSLATE
@@ -55,7 +55,7 @@ def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -
 
 def _files(parent: RunFolder) -> Iterator[tuple[Path, Path | str]]:
     """Yield each file of the parent that the redo needs, with its path inside the view."""
-    for stage in (SCAN, DEDUPLICATE, DRAW, PREPARE, INDEX, TRANSLATE, MERGE, PROXY, SCORE):
+    for stage in (SCAN, DEDUPLICATE, DRAW, PREPARE, INDEX, TRANSLATE, COMPARE, MERGE, PROXY, TEACHER, SCORE):
         for task in parent.manifests.get(stage.name, ()):  # A running parent may have committed more by now.
             path = parent.manifest(stage.name, task)
             for file in Manifest.read(path).files:

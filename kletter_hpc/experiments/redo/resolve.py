@@ -17,7 +17,7 @@ from kletter_hpc.inputs.criteria import Criteria, refuse_unfit_fields
 from kletter_hpc.stages.instalments import next_instalment
 from kletter_hpc.stages.prepare.plan import part_tokens
 from kletter_hpc.stages.prepare.shards import read_index
-from kletter_hpc.stages.quality.stages import SCORE, read_score_statistics
+from kletter_hpc.stages.quality.stages import SCORE, deciding_column, read_score_statistics, teacher_identity
 from kletter_hpc.stages.resolve import resolve_models
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate import identity
@@ -67,6 +67,14 @@ def further_shards(linked: RunFolder, named: RunFolder) -> int:
     return len(_versions(named)) - len(_versions(linked))
 
 
+def why_not_to_join(run: RedoFolder, parent: RunFolder) -> str | None:
+    """Return why a redo cannot take in the further shards of its parent, or None if it can."""
+    if not run.settings.by_teacher:
+        return None if run.settings.redo_below is None else "its threshold is on the scale of an earlier proxy"
+    is_same = parent.config.teacher_scores_all and teacher_identity(parent.settings) == teacher_identity(run.settings)
+    return None if is_same and SCORE.is_complete(parent) else "its teacher has not scored them yet"
+
+
 def _versions(run: RunFolder) -> dict[str, str]:
     return {shard: manifest.version for shard, manifest in read_shards(run).items()}
 
@@ -88,6 +96,17 @@ def redo_threshold(config: Config, parent: RunFolder) -> float | None:
     if (redo.share or redo.min_score is not None) and not is_scored:
         remedy = "set a new redo.dir" if parent.path == config.run_dir / "parent" else "run it with a [quality] table"
         raise KletterError(f"redo.min_score and redo.share need scores, and {parent.path} has none; {remedy}")
+    run = RedoFolder(config.run_dir)
+    if run.exists and run.stored_kind == "redo" and identity.recall(run):
+        # The parent may have scored further shards since, which must not move the threshold.
+        if redo.share and run.config.redo and run.config.redo.share == redo.share:
+            return run.settings.redo_below
+    elif (
+        (redo.share or redo.min_score is not None)
+        and config.teacher_scores_all
+        and not parent.config.teacher_scores_all
+    ):
+        raise KletterError(f"the teacher has not scored all of {parent.path} yet; run or submit this config first")
     return _score_at_share(parent, redo.share) if redo.share else redo.min_score
 
 
@@ -127,6 +146,8 @@ def resolve_redo(config: Config, parent: RunFolder, below: float | None) -> Redo
         instalments=instalments,
         redo_below=below,
     )
+    is_scored = config.teacher_scores_all and parent.config.teacher_scores_all and SCORE.is_complete(parent)
+    settings.by_teacher = is_scored and teacher_identity(settings) == teacher_identity(parent.settings)
     validate(settings)
     identity.refuse_changes(run, settings)
     return settings
@@ -173,7 +194,9 @@ def _score_at_share(run: RunFolder, share: float) -> float | None:
 
     near: list[tuple[float, int]] = []
     for task in spread([task for task, histogram in shards.items() if edge in histogram], _SHARDS_READ):
-        table = pq.ParquetFile(SCORE.result(run, task).file(run, "scores.parquet")).read(["proxy_score", "token_count"])
+        table = pq.ParquetFile(SCORE.result(run, task).file(run, "scores.parquet")).read(
+            [deciding_column(run), "token_count"]
+        )
         scores, counts = (column.to_numpy() for column in table.columns)
         close = abs(scores * SCORE_BINS - edge - 0.5) < 1
         near += [pair for pair in zip(scores[close], counts[close], strict=True) if score_bin(pair[0]) == edge]

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from kletter_hpc.stages.prepare.shards import Shard, find_index, read_index
 from kletter_hpc.stages.prepare.stages import PREPARE
+from kletter_hpc.stages.quality.stages import TEACHER
 from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.progress import Counts, Documents, count_translation
 from kletter_hpc.stages.translate.stages import (
@@ -16,12 +18,18 @@ from kletter_hpc.stages.translate.stages import (
     unlisted_shards,
 )
 from kletter_hpc.store.attempts import Heartbeat
-from kletter_hpc.store.stage import Needs, Task, for_each_task
+from kletter_hpc.store.stage import Needs, Task, for_each_task, imported
 
 
 def parent_shards(shard: Shard) -> set[str]:
     """Return the parent's shards from which one of a redo's shards has its rows."""
     return {task.partition("-")[0] for task in shard.parts}
+
+
+def new_score_files(run: RunFolder, shard: str) -> list[Path]:
+    """Return the files with the teacher's scores of the new versions of one of the parent's shards."""
+    names = (name for name, each in read_index(run).shards.items() if shard in parent_shards(each))
+    return [COMPARE.result(run, name).file(run, "scores.zst") for name in names]
 
 
 def _unmerged_shards(run: RunFolder) -> dict[str, Task] | None:
@@ -49,12 +57,20 @@ TRANSLATE_AGAIN = replace(
     prove=None,
     expected=lambda _run: {},
 )
+COMPARE = replace(
+    TEACHER,
+    name="compare",
+    worker=imported("experiments.redo.compare:compare_worker"),
+    reads=(TRANSLATE_AGAIN,),
+    tasks=lambda run: {shard: Task(reads={TRANSLATE_AGAIN: [shard]}) for shard in shard_tasks(run) or ()},
+    is_needed=lambda run: run.inherits_teacher_scores,
+)
 MERGE = replace(
     TRANSLATE,
     name="merge",
     worker=for_each_task("experiments.redo.merge:merge"),
     needs=Needs(("score",)),
-    reads=(TRANSLATE_AGAIN,),
+    reads=(TRANSLATE_AGAIN, COMPARE),
     tasks=_merge_tasks,
     check=lambda _run, _thorough: [],
     restorable=lambda run: published_shards(run) | reopened_shards(run, "merge"),

@@ -16,6 +16,7 @@ from kletter_hpc.stages.translate.identity import settings_of
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit
+from kletter_hpc.teachers.base import judges_own_work
 
 _FEWEST_PAIRS = 30
 # A smaller gain is noise, since rates differ by about this much between nodes and between trials.
@@ -57,6 +58,9 @@ def describe_candidates(run: TrialFolder) -> list[Candidate]:
         candidate.log = str(trials[name].file(run, "log.txt"))
         translations = read_translations(run, trials[name]).values()
         candidate.documents, candidate.rejected = len(translations), sum(not each.text for each in translations)
+        if (quality := run.config.quality) and quality.engine:
+            candidate.unrated = candidate.documents - candidate.rejected - len(scores[name])
+            candidate.judged_by = "itself" if judges_own_work(quality, [settings.config.engine.model]) else "a judge"
         if judged := scores.get(name):
             candidate.score = weighted_mean(list(judged.values()), [sample[position].tokens for position in judged])
     return candidates

@@ -1,18 +1,12 @@
 """The judge stage, in which the teacher scores each candidate's translations of the same documents."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-
-from kletter_hpc.common.parallel import batched, ordered_map
 from kletter_hpc.experiments.tune.folder import TrialFolder
 from kletter_hpc.experiments.tune.records import Scores, read_translations
 from kletter_hpc.experiments.tune.stages import TRIAL, read_sample
+from kletter_hpc.stages.quality.scoring import lazy_teacher, score_and_save
+from kletter_hpc.store import journal
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit
-from kletter_hpc.teachers.pool import Teacher
-
-_GROUP_CHARACTERS = 100_000
 
 
 def judge(run: TrialFolder, attempt: Attempt) -> None:
@@ -23,17 +17,14 @@ def judge(run: TrialFolder, attempt: Attempt) -> None:
         for name, trial in TRIAL.all_results(run).items()
     }
     distinct = list(dict.fromkeys(pair for texts in pairs.values() for pair in texts.values()))
-    scores: list[float] = []
-    if distinct:
-        with closing(Teacher(run.settings.teacher_setup)) as teacher, ThreadPoolExecutor(teacher.copies + 1) as pool:
-            beat.ready, beat.units, beat.place.gpus = time.time(), len(distinct), max(beat.place.gpus, teacher.gpus)
-            groups = batched(([pair] for pair in distinct), lambda document: len(document[0][1]), _GROUP_CHARACTERS)
-            for group in ordered_map(pool, teacher.score, groups, teacher.copies + 1):
-                scores += group
-                beat.units_done = len(scores)
-                attempt.check_stop()
-    by_pair = dict(zip(distinct, scores, strict=True))
+    beat.units = len(distinct)
+    scores = {number: score for _, (number, score, _) in journal.earlier_records(attempt.folder)}
+    with lazy_teacher(run) as teacher_for:
+        unscored = (((number,), [pair]) for number, pair in enumerate(distinct) if number not in scores)
+        scores |= {number: score and score.mean for (number,), score in score_and_save(attempt, teacher_for, unscored)}
+    by_pair = {pair: scores[number] for number, pair in enumerate(distinct) if scores[number] is not None}
     by_candidate = {
-        name: {position: by_pair[pair] for position, pair in texts.items()} for name, texts in pairs.items()
+        name: {position: by_pair[pair] for position, pair in texts.items() if pair in by_pair}
+        for name, texts in pairs.items()
     }
     commit(attempt, Scores(attempt=attempt.id, scores=by_candidate))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import orjson
 from pydantic import BaseModel, Field
@@ -84,6 +85,9 @@ class Candidate(BaseModel):
     faults: dict[str, int] = Field(default={})
     documents: int = 0
     rejected: int = 0
+    unrated: int = 0
+    """Its translations that a judge gave no usable rating. They are left out of its score."""
+    judged_by: Literal["a metric", "a judge", "itself"] = "a metric"
     score: Estimate | None = None
     """The teacher's mean score, weighted by tokens."""
     difference: Estimate | None = None

@@ -63,7 +63,7 @@ JUDGE = Stage(
     PILOT.needs,
     Scores,
     reads=(TRIAL,),
-    settings=teacher_identity,
+    settings=lambda run: teacher_identity(run.settings),
     table="quality",
     check=PILOT.check,
 )

@@ -29,7 +29,8 @@ def train_on_pilot(run: RunFolder, attempt: Attempt) -> None:
         for each in read_pilot(run)
     )
     teacher = run.config.quality.model_name
-    log.info("%s", summary(train(labels, extractor_of(run), teacher, attempt.folder, attempt.check_stop)))
+    filters = not run.config.teacher_scores_all
+    log.info("%s", summary(train(labels, extractor_of(run), teacher, attempt.folder, attempt.check_stop, filters)))
     stored = [seal(run, attempt.folder / name, f"proxy/{name}") for name in FILES]
     commit(attempt, Manifest(attempt=attempt.id, files=stored))
 

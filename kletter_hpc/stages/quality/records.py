@@ -1,11 +1,22 @@
-"""The records that the stages proxy and score write."""
+"""The records that the stages pilot, proxy and score write."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from kletter_hpc.common.estimate import Estimate
+from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.record import Record
 
 BEST_PER_CLUSTER = 100
+
+
+class Pilot(Manifest):
+    """The manifest of a pilot task, with the teacher's speed if the attempt that committed has measured it."""
+
+    unrated: int = 0
+    """The documents that are left out because a judge gave them no usable rating."""
+    gpu_seconds_per_token: float = 0
+    """The cost of scoring translations, for each token of their sources."""
+    startup_gpu_seconds: float = 0
 
 
 class Agreement(BaseModel):
@@ -58,8 +69,10 @@ class ProxyDescription(Record):
 
 
 class ScoreStatistics(Record):
-    """Histograms of the proxy score."""
+    """Histograms of the score that the splits go by: the teacher's if it scores every document, else the proxy's."""
 
     documents: dict[str, dict[str, dict[int, int]]]
     """Histograms of the documents, by `cluster`, by `bucket` and by `recipe`."""
     tokens: dict[int, int]
+    proxy_tokens: dict[int, dict[int, int]] = Field(default={})
+    """For each bin of the teacher's score, a histogram of its tokens by the proxy's score."""

@@ -68,8 +68,12 @@ def train(
     teacher: str | None,
     folder: Path,
     check_stop: Callable[[], None] = lambda: None,
+    will_filter: bool = True,
 ) -> ProxyDescription:
-    """Validate a proxy on held-out groups, then train one on all labels, save it in `folder` and describe it."""
+    """Validate a proxy on held-out groups, then train one on all labels, save it in `folder` and describe it.
+
+    A proxy that `will_filter` is refused unless it has learnt something.
+    """
     data, kept = _extract(labels, extractor)
     folds, predicted = data.folds(), np.full(len(kept), np.nan)
     for fold in range(_FOLDS):
@@ -80,11 +84,11 @@ def train(
             break
     validation = _validate(data, kept, predicted, teacher)
     pearson = validation.overall.pearson
-    if not pearson or pearson.low <= 0 or pearson.value < _LEAST_CORRELATION:
+    if will_filter and (not pearson or pearson.low <= 0 or pearson.value < _LEAST_CORRELATION):
         found = f"{pearson.value:.2f} (95%: {pearson.low:.2f} to {pearson.high:.2f})" if pearson else "undefined"
         raise PermanentError(
             f"the proxy has learnt nothing: on {validation.overall.documents} held-out documents its correlation with "
-            f"the teacher is {found}, so it must not filter. Try more documents, paired features, or another teacher"
+            f"the teacher is {found}, so it must not filter. Set quality.scorer = 'teacher', or try more documents"
         )
     regressor, features = _fit(data)
     importances = (regressor.score.get_feature_importance() + regressor.rank.get_feature_importance()) / 2

@@ -143,7 +143,7 @@ def _cluster_tokens(axes: Axes, figures: Figures, clusters: list[str]) -> None:
 def _scores(axes: Axes, figures: Figures, key: str, names: list[str]) -> None:
     for which, label, color, shift in (
         ("teacher", "teacher, pilot", _ORANGE, -0.17),
-        ("scores", "proxy, corpus", _BLUE, 0.17),
+        ("scores", f"{figures['scorer']}, corpus", _BLUE, 0.17),
     ):
         spreads = figures[which]["by"][key] if figures[which] else {}
         for number, name in enumerate(name for name in names if name in spreads):
@@ -171,7 +171,7 @@ def _kept(axes: Axes, kept: list[tuple[float, int]], splits: Figures) -> None:
             axes.text(
                 split["min_score"], 0.02, f" {name}", transform=axes.get_xaxis_transform(), rotation=90, ha="right"
             )
-    axes.set(xlabel="threshold of the proxy's score", ylabel="tokens kept", ylim=(0, None))
+    axes.set(xlabel="threshold of the score", ylabel="tokens kept", ylim=(0, None))
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
 
 

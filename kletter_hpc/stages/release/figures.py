@@ -9,7 +9,7 @@ import numpy as np
 
 from kletter_hpc.stages.prepare.duplicates import duplicate_share
 from kletter_hpc.stages.prepare.shards import Index, find_index
-from kletter_hpc.stages.quality.stages import read_proxy_description, read_score_statistics, too_few_to_score
+from kletter_hpc.stages.quality.stages import PILOT, read_proxy_description, read_score_statistics, too_few_to_score
 from kletter_hpc.stages.release.render import public_name
 from kletter_hpc.stages.release.stages import read_plan, read_topics
 from kletter_hpc.stages.run import RunFolder
@@ -22,7 +22,7 @@ from kletter_hpc.stages.translate.stages import TRANSLATE, read_shards
 from kletter_hpc.store.attempts import Heartbeat, read_heartbeats
 from kletter_hpc.store.migrations import FORMAT
 from kletter_hpc.store.usage import add_up, read_snapshot
-from kletter_hpc.teachers.base import teacher_module
+from kletter_hpc.teachers.base import judges_own_work, teacher_module
 
 Figures = dict[str, Any]
 
@@ -63,11 +63,17 @@ def collect_figures(run: RunFolder, pilot: list[Sampled]) -> Figures:
     figures["recipes"] = _recipes(run, pilot, figures["scores"])
     figures["duplicates"] = _duplicates(run.corpus, index, figures) if index else None
     figures["splits"] = {
-        name: split.model_dump(include={"min_score", "budget"})
+        name: split.model_dump(include={"min_score", "min_worst_window", "budget"})
         | {"documents": split.documents, "tokens": split.tokens, "shortfall": split.shortfall}
         | {"clusters": {cluster: share.tokens for cluster, share in split.clusters.items() if cluster in main_clusters}}
         for name, split in (plan.splits.items() if plan else ())
     }
+    figures["scorer"] = run.config.quality and run.config.quality.scorer
+    figures["proxy_instead"] = []
+    if proxy and run.config.teacher_scores_all:
+        thresholds = {split["min_score"] for split in figures["splits"].values()} - {None}
+        usual = {each.threshold for each in proxy.validation.thresholds}
+        figures["proxy_instead"] = _proxy_instead(run, sorted(thresholds or usual))
     return figures
 
 
@@ -193,6 +199,8 @@ def _teacher(run: RunFolder, pilot: list[Sampled], main_clusters: set[str]) -> F
         "caveat": teacher.CAVEAT,
         "licence": teacher.LICENCE,
         "kind": run.config.quality.teacher,
+        "unrated": sum(manifest.unrated for manifest in PILOT.results(run).values()),
+        "judges_itself": judges_own_work(run.config.quality, (recipe.model for recipe in all_recipes(run).values())),
         **_weighted_mean(pilot),
         "by": {key: {name: quantiles(weighted) for name, weighted in groups.items()} for key, groups in by.items()},
     }
@@ -217,6 +225,28 @@ def _scores(run: RunFolder) -> Figures | None:
         },
         "tokens_kept": [(edge / histogram.SCORE_BINS, count) for edge, count in zip(edges, kept, strict=True)],
     }
+
+
+def _proxy_instead(run: RunFolder, thresholds: list[float]) -> list[Figures]:
+    """Say for each of the teacher's thresholds what the proxy would have chosen, had it kept as many tokens."""
+    tokens = Counter[tuple[int, int]]()
+    for shard in read_score_statistics(run):
+        for teacher_bin, histogram_of_bin in shard.proxy_tokens.items():
+            tokens.update({(teacher_bin, proxy_bin): count for proxy_bin, count in histogram_of_bin.items()})
+    if not tokens:
+        return []
+    (teacher_bins, proxy_bins), weights = np.array(list(tokens)).T, np.array(list(tokens.values())) / tokens.total()
+    places = np.unique(-proxy_bins, return_inverse=True)[1]
+    in_bin = np.bincount(places, weights)
+    rows = []
+    for threshold in thresholds:
+        # A bin that a threshold runs through counts in part.
+        by_teacher = np.clip(teacher_bins + 1 - threshold * histogram.SCORE_BINS, 0, 1)
+        kept = float(weights @ by_teacher)
+        by_proxy = np.clip((kept - in_bin.cumsum() + in_bin) / np.maximum(in_bin, 1e-12), 0, 1)[places]
+        both = float(weights @ (by_teacher * by_proxy))
+        rows.append({"threshold": threshold, "teacher_keeps": kept, "both_keep": both, "proxy_misses": kept - both})
+    return rows
 
 
 def _cost(run: RunFolder, beats: list[Heartbeat]) -> Figures:

@@ -21,6 +21,8 @@ _OPTIONAL_COLUMNS = {
     "untranslated": pa.list_(pa.list_(pa.int64())),
     "recipe": pa.string(),
     "copies": pa.int64(),
+    "teacher_score": pa.float64(),
+    "teacher_worst": pa.float64(),
 }
 
 

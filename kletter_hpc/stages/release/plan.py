@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kletter_hpc.config.release import VALIDATION, SelectConfig, SplitConfig
+from kletter_hpc.stages.quality.stages import TEACHER_COLUMNS
 from kletter_hpc.stages.release.held_out import Tallies, choose_validation, hashes, read_held_out, remember_held_out
 from kletter_hpc.stages.release.records import ClusterShare, Plan, Split, split_configs
 from kletter_hpc.stages.release.stages import PLAN, TALLY
@@ -49,7 +50,11 @@ def plan_split(run: RunFolder, attempt: Attempt) -> None:
         validation_keys=keys,
         validation_sources=sorted(held_out.sources),
         splits={},
-        further_columns=["recipe", *(["copies"] if run.corpus.config.input.deduplicate else [])],
+        further_columns=[
+            "recipe",
+            *(["copies"] if run.corpus.config.input.deduplicate else []),
+            *(TEACHER_COLUMNS if run.config.teacher_scores_all else []),
+        ],
     )
     split = add_split(plan, tallies, run.config.select, name, split_configs(run.config).get(name, SplitConfig()))
     log.info("split %s: %s", name, split.shortfall or f"{split.documents:,} documents, {split.tokens:,} tokens")
@@ -60,8 +65,10 @@ def add_split(plan: Plan, tallies: Tallies, select: SelectConfig, name: str, con
     """Choose a split's documents by its score threshold and token budget, add it to the plan, and return it."""
     score = _score_at_share(tallies, plan, config.keep_share) if config.keep_share else config.min_score
     budget = None if name == VALIDATION else config.tokens or select.tokens
-    plan.splits[name] = split = Split(min_score=score, budget=budget, clusters={}, files=0)
-    _fill(split, lambda: (tally[_passes(tally, plan, name, score)] for tally in tallies()), plan.source_tokens)
+    plan.splits[name] = split = Split(
+        min_score=score, min_worst_window=config.min_worst_window, budget=budget, clusters={}, files=0
+    )
+    _fill(split, lambda: (tally[_passes(tally, plan, name)] for tally in tallies()), plan.source_tokens)
     split.files = math.ceil(split.tokens / select.file_tokens)
     return split
 
@@ -71,14 +78,22 @@ def members(tally: Tally, plan: Plan, name: str) -> Mask:
     split = plan.splits[name]
     limits = np.array([2**64 - 1 if each.below is None else each.below for each in split.clusters.values()], np.uint64)
     sampled = (tally["key"] < limits[tally["cluster"]]) | np.isin(tally["key"], hashes(split.also))
-    return sampled & (tally["cluster"] != LEFT_OUT) & _passes(tally, plan, name, split.min_score)
+    return sampled & (tally["cluster"] != LEFT_OUT) & _passes(tally, plan, name)
 
 
-def _passes(tally: Tally, plan: Plan, name: str, min_score: float | None) -> Mask:
+def _passes(tally: Tally, plan: Plan, name: str) -> Mask:
     if name == VALIDATION:
         return np.isin(tally["key"], hashes(plan.validation_keys))
-    not_held_out = ~np.isin(tally["source"], hashes(plan.validation_sources))
-    return not_held_out if min_score is None else not_held_out & (tally["score"] >= min_score)
+    passes, split = _is_for_training(tally, plan), plan.splits[name]
+    if split.min_score is not None:
+        passes &= tally["score"] >= split.min_score
+    if split.min_worst_window is not None:
+        passes &= tally["worst"] >= split.min_worst_window
+    return passes
+
+
+def _is_for_training(tally: Tally, plan: Plan) -> Mask:
+    return ~np.isin(tally["source"], hashes(plan.validation_sources))
 
 
 def _score_at_share(tallies: Tallies, plan: Plan, share: float) -> float | None:
@@ -87,7 +102,7 @@ def _score_at_share(tallies: Tallies, plan: Plan, share: float) -> float | None:
     Scores have six decimals, which bounds the size of the table of distinct scores.
     """
     scores, tokens = np.zeros(0), np.zeros(0)
-    for tally in (tally[_passes(tally, plan, "", None)] for tally in tallies()):
+    for tally in (tally[_is_for_training(tally, plan)] for tally in tallies()):
         scores, places = np.unique(np.concatenate([scores, tally["score"]]), return_inverse=True)
         tokens = np.bincount(places, np.concatenate([tokens, tally["tokens"]])).astype(np.float64)
     return float(scores[::-1][np.searchsorted(np.cumsum(tokens[::-1]), share * tokens.sum())]) if len(scores) else None

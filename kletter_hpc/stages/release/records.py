@@ -28,6 +28,7 @@ class Split(BaseModel):
     """The rule that selects a split's documents, with the number of files that they fill."""
 
     min_score: float | None = None
+    min_worst_window: float | None = None
     budget: int | None = None
     clusters: dict[str, ClusterShare]
     also: list[int] = []
@@ -120,6 +121,8 @@ class SplitRecord(Struct):
     untranslated: list[tuple[int, int]] | UnsetType = UNSET
     recipe: str | UnsetType = UNSET
     copies: int | UnsetType | None = UNSET
+    teacher_score: float | UnsetType = UNSET
+    teacher_worst: float | UnsetType = UNSET
     source: str | UnsetType = UNSET
     """The source text. Only the shuffle stage's copy has it, and only if select.source is set."""
 

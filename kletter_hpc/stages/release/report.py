@@ -27,6 +27,7 @@ from kletter_hpc.stages.translate.stages import read_shards
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import Manifest, commit
+from kletter_hpc.teachers.base import SELF_JUDGING
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ def write_report(run: RunFolder) -> Path:
         "source": source,
         "target": target,
         "version": version("kletter-hpc"),
+        "self_judging": SELF_JUDGING,
         "listed_clusters": _LISTED_CLUSTERS,
     }
     shown: dict[str, Any] = {
@@ -145,12 +147,16 @@ def _findings(figures: Figures) -> Iterator[str]:
     if teacher := figures["teacher"]:
         if teacher["caveat"]:
             yield teacher["caveat"]
+        if teacher["judges_itself"]:
+            yield SELF_JUDGING
+        if teacher["unrated"]:
+            yield f"{teacher['unrated']:,} documents got no usable rating, and are left out of the pilot."
         medians = {cluster: spread[2] for cluster, spread in teacher["by"]["cluster"].items()}
         if low := [
             figures["clusters"][cluster]["id"] for cluster, median in medians.items() if median < teacher["mean"] - 0.1
         ]:
             yield f"These clusters score well below the corpus: {', '.join(low[:20])}."
-    if figures["proxy"] and figures["proxy"]["overall"]["pearson"]["value"] < 0.5:
+    if figures["scorer"] == "proxy" and figures["proxy"] and figures["proxy"]["overall"]["pearson"]["value"] < 0.5:
         yield "The proxy follows its teacher only loosely, so its thresholds sort documents roughly."
     yield from (
         f"The split {name} is short: {split['shortfall']}."

@@ -12,6 +12,7 @@ from kletter_hpc.common.hashing import hash64
 from kletter_hpc.common.zstd import compress_frame, decompress_frame
 from kletter_hpc.config.release import VALIDATION
 from kletter_hpc.stages.documents import source_reader
+from kletter_hpc.stages.quality.stages import TEACHER_COLUMNS
 from kletter_hpc.stages.release.plan import members
 from kletter_hpc.stages.release.records import SplitRecord
 from kletter_hpc.stages.release.stages import PLAN, SHUFFLE, TALLY, output_files, read_plan
@@ -52,8 +53,12 @@ def shuffle_shard(run: RunFolder, attempt: Attempt) -> None:
             order = hash64("order", row["key"])
             document = SplitRecord(*copied, int(row["tokens"]), float(row["score"]), source=source)
             record.recipe = recipe_name(record.recipe, record.model or manifest.default_model)
-            for column in columns:
+            for column in (column for column in columns if column not in TEACHER_COLUMNS):
                 setattr(document, column, getattr(record, column))
+            if run.config.teacher_scores_all:
+                document.proxy_score, document.teacher_score, document.teacher_worst = row[
+                    ["proxy", "score", "worst"]
+                ].item()
             dealt = b"%016x" % order + encode(document)
             for name in compress(first_files, masks[number]):
                 buffers[first_files[name] + (order * plan.splits[name].files >> 64)].append(dealt)

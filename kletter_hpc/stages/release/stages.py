@@ -3,7 +3,7 @@
 from collections import Counter
 
 from kletter_hpc.common.hashing import sha256
-from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION
+from kletter_hpc.config.release import SOURCE_SUFFIX, VALIDATION, SplitConfig
 from kletter_hpc.stages.quality.stages import PILOT, PROXY, SCORE, too_few_to_score
 from kletter_hpc.stages.release.card import CARD, withdraw_card
 from kletter_hpc.stages.release.records import Plan, PlanOutline, SplitFile, Topics, split_configs
@@ -16,12 +16,16 @@ from kletter_hpc.store.stage import ONLY, Needs, Stage, Task, for_each_task, imp
 _SELECTING = Needs(("select",))
 
 
+def _floor(split: SplitConfig) -> list[float]:
+    return [] if split.min_worst_window is None else [split.min_worst_window]
+
+
 def _plan_tasks(run: RunFolder) -> dict[str, Task]:
     """Return a task for each split, so that changing one split leaves the others as they are."""
     select = run.config.select
     assert select
     tasks = {
-        name: Task((split.min_score, split.keep_share, split.tokens or select.tokens))
+        name: Task((split.min_score, split.keep_share, split.tokens or select.tokens, *_floor(split)))
         for name, split in split_configs(run.config).items()
     }
     return tasks | {VALIDATION: Task()} if TALLY.planned(run) else {}

@@ -1,7 +1,8 @@
 """The tally stage. A tally is an array with one small row for each translated document of a shard.
 
 A row holds the document's cluster, tokens, score, random key, and the hashes of its text and source. Splits are planned
-from the tallies alone, without reading any text.
+from the tallies alone, without reading any text. If the score is the teacher's, a row also has the proxy's and that of
+the worst window.
 """
 
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import append_fields
 from numpy.typing import NDArray
 
 from kletter_hpc.common.hashing import hash64
@@ -50,6 +52,9 @@ def tally_shard(run: RunFolder, attempt: Attempt) -> None:
     translated = shard_stage(run).result(run, shard)
     attempt.beat.units = translated.translated
     tally = np.fromiter(_rows(run, attempt, shard, translated), TALLY_ROW, translated.translated)
+    if run.config.teacher_scores_all:
+        columns = [read_scores(run, SCORE.result(run, shard), name) for name in ("proxy_score", "teacher_worst")]
+        tally = append_fields(tally, ["proxy", "worst"], list(map(np.array, columns)), usemask=False)
     attempt.folder.mkdir(parents=True)
     np.save(attempt.folder / "tally.npy", tally)
     commit(attempt, Manifest(attempt=attempt.id, files=[seal(run, attempt.folder / "tally.npy")]))
