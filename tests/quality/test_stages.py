@@ -45,7 +45,7 @@ def test_the_sample_is_proportional_with_a_floor_and_ignores_sharding(scored):
 
 
 def test_the_pilot_uses_every_gpu_and_resumes(scored, monkeypatch):
-    monkeypatch.setattr("kletter_hpc.stages.quality.pilot._GROUP_CHARACTERS", 4000)
+    monkeypatch.setattr("kletter_hpc.teachers.pool._GPU_REQUEST_CHARACTERS", 8000)
     monkeypatch.setenv("FAKE_GPUS", "3")
     monkeypatch.setenv("FAKE_DIES_AT", "6")
     with pytest.raises(KletterError, match="the teacher ended with status 3"):
