@@ -31,7 +31,7 @@ lint: $(UV)
 	$(FULL) lint-imports --no-cache
 
 bench: $(UV)
-	for name in ceiling fullness paper_scale scaling many_shards many_clusters verify checks repair proxy score_memory storage cascade; do \
+	for name in ceiling fullness paper_scale scaling many_shards many_clusters verify checks repair proxy score_memory teacher_speed storage cascade; do \
 	  $(BASE) python -m benchmarks.$$name || exit; done
 	for name in ceiling peer choosing peer_filters chrf teacher; do $(FULL) python -m benchmarks.$$name || exit; done
 

@@ -1,7 +1,8 @@
 """Measured: escalating from one WMT23 system to another, judged by their real CometKiwi scores.
 
 The best-scoring system stands for the large model. The worst and the median one stand for the draft model. As in a
-run, the proxy learns from drafts alone, and it scores only documents that it has not seen.
+run, the proxy learns from drafts alone, and it scores only documents that it has not seen. A teacher that picks and scores
+flatters itself, so its picks are also scored by GEMBA, a GPT-4 judge whose best score is 0.
 """
 
 from collections import defaultdict
@@ -32,17 +33,24 @@ def curve(drafts, strongs):
         return np.average(scores, weights=sizes)
 
     print(f"{drafts[0]['system']} to {strongs[0]['system']} ({mean(strong):.3f} alone), {len(draft)} paragraphs")
-    print("share  by the proxy  at random  by the teacher")
+    print("share  by the proxy  at random  by the teacher   GEMBA: by the teacher, at random")
+    draft_gemba, strong_gemba = (np.array([row["gemba_mqm"] for row in rows]) for rows in (drafts, strongs))
+    kept_gemba = better_by(draft, strong, draft_gemba, strong_gemba)
     for share in SHARES:
         by_proxy = mean(escalated(draft, kept, judged[:, 0], sizes, share))
         by_teacher = mean(escalated(draft, np.maximum(draft, strong), draft, sizes, share))
-        print(f"{share:5.0%}{by_proxy:14.3f}{(1 - share) * mean(draft) + share * mean(kept):11.3f}{by_teacher:16.3f}")
+        print(
+            f"{share:5.0%}{by_proxy:14.3f}{(1 - share) * mean(draft) + share * mean(kept):11.3f}{by_teacher:16.3f}",
+            end="",
+        )
+        picked = mean(escalated(draft_gemba, kept_gemba, draft, sizes, share))
+        print(f"{picked:24.2f}{(1 - share) * mean(draft_gemba) + share * mean(kept_gemba):11.2f}")
 
 
 def main():
     systems = defaultdict(dict)
     for row in data("system_outputs_wmt23"):
-        if "cometkiwi" in row and row["system"] != "refA" and row["mt"].strip():
+        if "cometkiwi" in row and "gemba_mqm" in row and row["system"] != "refA" and row["mt"].strip():
             systems[row["system"]][row["doc_id"], row["seg"]] = row
     ranked = sorted(systems.values(), key=lambda rows: np.mean([row["cometkiwi"] for row in rows.values()]))
     for draft in (ranked[0], ranked[len(ranked) // 2]):

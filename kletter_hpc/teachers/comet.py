@@ -91,13 +91,20 @@ def _from_tokens(model: Any, dtype: Any) -> Callable[[Batch], Any]:
 
     Only the encoder runs in reduced precision, and only that token's states are mixed.
     """
-    encoder, tokenizer, mix = model.encoder.model.to(dtype), model.encoder.tokenizer, model.layerwise_attention
+    import torch
+
+    encoder, tokenizer, mix = model.encoder.model, model.encoder.tokenizer, model.layerwise_attention
+    # bfloat16 is too coarse for the states that pass from layer to layer, so it is used only inside each layer.
+    is_mixed = dtype == torch.bfloat16
+    for part in (part for part in encoder.modules() if isinstance(part, torch.nn.Linear)) if is_mixed else [encoder]:
+        part.to(dtype)
     normalizes, mix.layer_norm = mix.layer_norm, False
 
     def score(batch: Batch) -> Any:
         rows = [tokenizer.build_inputs_with_special_tokens(target, source) for source, target in batch.tokens]
         ids, mask = batch.padded(rows, tokenizer.pad_token_id)
-        layers = encoder(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=is_mixed):
+            layers = encoder(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
         firsts = [_normalized_first(layer, mask) if normalizes else layer[:, 0].float() for layer in layers]
         return model.estimator(mix(firsts)).view(-1)
 

@@ -5,7 +5,6 @@ from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from kletter_hpc.teachers.base import Score
-from kletter_hpc.teachers.words import fastest_encoder
 from kletter_hpc.text.align import Measured, align
 from kletter_hpc.text.split import Span
 from kletter_hpc.text.tokens import Counter
@@ -54,7 +53,7 @@ class WindowCutter:
         `fits` says whether a source and a target with these token counts fit the teacher together. `ratio` is the usual
         number of translated letters for each letter of the source.
         """
-        self._encode, self._fits, self._ratio = fastest_encoder(tokenizer), fits, ratio
+        self._encode, self._fits, self._ratio = tokenizer.encode_each, fits, ratio
         tokens_per_side = next((count for count in range(1, 100_000) if not fits(count, count)), 100_000)
         self._longest_line = _LETTERS_PER_TOKEN * tokens_per_side
         self._longest_whole = 2 * _CHARACTERS_PER_TOKEN * tokens_per_side

@@ -50,7 +50,7 @@ def test_a_whole_run_with_topics(scored, endpoint):
     numbers = figures(scored)
     assert numbers["tokens"] == sum(record["token_count"] for record in scored.translated())
     assert numbers["scores"]["tokens_kept"][-1][1] == numbers["tokens"]
-    assert numbers["documents"] == {"total": 601, "translated": 600, "rejected": 1}
+    assert numbers["documents"] == {"total": 601, "skipped": 0, "translated": 600, "rejected": 1}
 
 
 def test_an_unfinished_run_of_200_clusters(project):
@@ -81,5 +81,5 @@ def test_a_run_of_nothing_but_rejects_has_a_report_too(project, endpoint):
     project.set(select={}).write(documents(3))
     done = project.cli("run")
     assert "unfiltered: no document passes" in done.stderr and "Traceback" not in done.stderr
-    assert figures(project)["documents"] == {"total": 3, "translated": 0, "rejected": 3}
+    assert figures(project)["documents"] == {"total": 3, "skipped": 0, "translated": 0, "rejected": 3}
     assert project.verifies()
