@@ -1,8 +1,8 @@
 """Measured: escalating from one WMT23 system to another, judged by their real CometKiwi scores.
 
 The best-scoring system stands for the large model. The worst and the median one stand for the draft model. As in a
-run, the proxy learns from drafts alone, and it scores only documents that it has not seen. A teacher that picks and scores
-flatters itself, so its picks are also scored by GEMBA, a GPT-4 judge whose best score is 0.
+run, the proxy learns from drafts alone, and it scores only documents that it has not seen. A teacher that picks and
+scores flatters itself, so its picks are also scored by GEMBA, a GPT-4 judge whose best score is 0.
 """
 
 from collections import defaultdict

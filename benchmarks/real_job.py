@@ -37,6 +37,7 @@ def main():
         project.set(run={"max_reject_share": 0.2}).write(random.Random(0).sample(pages, 1000))
         assert not [finding for finding in kletter_hpc.doctor(project.config) if finding.level == "error"]
         project.set(slurm={"partition": "low", "gpus_per_node": 8, "translate": {"max_parallel": 1}})
+        project.set(slurm={"pilot": {"gpus_per_node": 0}})  # The test cluster's GPUs are only counted.
         os.environ["HF_HUB_OFFLINE"] = "1"
         cluster = Cluster(Path(scratch) / "cluster")
         cluster.enter()

@@ -1,7 +1,7 @@
 """Measured: how far each scorer agrees with CometKiwi and with people, within one strong WMT23 system at a time.
 
-The proxy is cross-validated by document. The similarity teacher is run here. The scores of CometKiwi, MetricX-23 and the
-GPT-4 judge GEMBA are those that the WMT23 metrics task has published.
+The proxy is cross-validated by document. The similarity teacher is run here. The scores of CometKiwi, MetricX-23 and
+the GPT-4 judge GEMBA are those that the WMT23 metrics task has published.
 """
 
 import tempfile

@@ -1,22 +1,21 @@
 """Opening a folder of any kind and working towards a goal in it, on this machine or on SLURM."""
 
 import logging
-from collections import defaultdict
 from pathlib import Path
 
 from kletter_hpc.api.doctor import examine
+from kletter_hpc.cluster.shared_limit import share_limit
 from kletter_hpc.cluster.spending import renew_budget
 from kletter_hpc.cluster.status import Status, run_status
 from kletter_hpc.cluster.submit import Submission, advance
 from kletter_hpc.cluster.survey import Survey, survey_if_possible
-from kletter_hpc.cluster.usage import attempts_usage
 from kletter_hpc.cluster.wait import wait as wait_for
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.config import Config
 from kletter_hpc.experiments.redo.folder import run_or_redo
 from kletter_hpc.runner.goal import Goal
 from kletter_hpc.runner.graph import load_plans
-from kletter_hpc.runner.kinds import folder_at, folder_of
+from kletter_hpc.runner.kinds import folder_of
 from kletter_hpc.runner.upkeep import upgrade
 from kletter_hpc.stages.release.stages import read_plan
 from kletter_hpc.stages.run import RunFolder, RunSettings
@@ -25,7 +24,6 @@ from kletter_hpc.stages.translate.identity import settings_of
 from kletter_hpc.store import files
 from kletter_hpc.store.budget import remove_budget
 from kletter_hpc.store.folder import Folder, Settings
-from kletter_hpc.store.usage import read_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +38,9 @@ def open_folder(settings: Settings) -> Folder:
             raise KletterError(
                 "jobs with other input or translate settings are in the queue; `kletter cancel` them first"
             )
-    if isinstance(run, RunFolder) and isinstance(settings, RunSettings) and settings.kind == "run":
-        identity.accept(run, settings)
+    if isinstance(run, RunFolder) and isinstance(settings, RunSettings) and settings.kind in ("run", "redo"):
+        if settings.kind == "run":
+            identity.accept(run, settings)
         if len(settings.instalments) > 1 or settings.has_changed_tokenizer or run.grown_settings_path.exists():
             files.replace(run.grown_settings_path, settings.encode())
     if not run.exists or run.settings != settings:
@@ -63,14 +62,7 @@ def set_budget(run: Folder, config: Config | None, on_slurm: bool) -> None:
     if run.config.run.max_gpu_hours is None:
         remove_budget(run)
         return
-    # A redo knows what its parent had spent when it was linked, even if that folder is gone by now.
-    spent: dict[str, float] = defaultdict(float)
-    for usage in read_snapshot(run.ancestors[0]) if run.ancestors else ():
-        spent[usage.run] += usage.gpu_hours
-    for other in map(folder_at, [config.run_dir, *config.side_folders.values()] if config else ()):
-        if other.exists and other.path != run.path:
-            spent[str(other.path)] = sum(usage.gpu_hours for usage in attempts_usage(survey_if_possible(other)[0]))
-    renew_budget(survey_if_possible(run)[0], on_slurm, sum(spent.values()))
+    renew_budget(survey_if_possible(run)[0], on_slurm, share_limit(run, config) if config else None)
 
 
 def check_before_queueing(run: Folder, goal: Goal) -> None:

@@ -31,7 +31,7 @@ from kletter_hpc.experiments.ablate.resolve import resolve_ablation
 from kletter_hpc.experiments.ablate.stages import ANNEAL, EVALUATE, RESULTS, TRAIN, trainings
 from kletter_hpc.experiments.redo.cascade import CASCADE, Cascade, cascade_config
 from kletter_hpc.experiments.redo.folder import RedoFolder, run_or_redo
-from kletter_hpc.experiments.redo.parent import catch_up, link_parent
+from kletter_hpc.experiments.redo.parent import catch_up, link_parent, relink_covered, restore_settings
 from kletter_hpc.experiments.redo.resolve import (
     describe_redo,
     further_shards,
@@ -98,9 +98,10 @@ def redo(
     given, goal = _with_redo(load(config), keys), Goal(until)
     new_config, slurm = redo_config(given), _on_slurm(given, slurm)
     named, linked = named_parent(new_config), run_or_redo(new_config.run_dir / "parent")
-    if linked.exists and named.exists:
-        _renew_links(RedoFolder(new_config.run_dir), named, dry_run)
-    below = redo_threshold(new_config, parent := read_run((linked if linked.exists else named).path))
+    restore_settings(RedoFolder(new_config.run_dir))
+    joins = linked.exists and named.exists and _renew_links(RedoFolder(new_config.run_dir), named, dry_run)
+    parent = read_run((named if not linked.exists or (joins and dry_run) else linked).path)
+    below = redo_threshold(new_config, parent)
     log.info("%s", describe_redo(new_config, parent, below))
     if dry_run:
         return None
@@ -111,20 +112,27 @@ def redo(
     return conclude(run) if _drive(run, goal, slurm, wait, given) else None
 
 
-def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> None:
-    """Refuse a parent that has changed, and get back from it the links that a purge has removed."""
+def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> bool:
+    """Refuse a parent that has changed, and get back from it the links that a purge has removed.
+
+    Return whether further shards of the parent join the redo.
+    """
     try:
         load_plans(named)
     except KletterError:
-        return  # The original has lost files itself. The redo's links may well be whole.
+        return False  # The original has lost files itself. The redo's links may well be whole.
     Graph(run.parent)
     refuse_other_parent(run.parent, named)
     further = further_shards(run.parent, named)
+    if further and not run.exists:
+        return False  # The lost settings can be derived only from the view that they were made for.
     if further and (obstacle := why_not_to_join(run, named)):
         log.warning(
             "%s has finished %d more shards. They stay out of this redo, since %s", named.path, further, obstacle
         )
-        return
+        with contextlib.suppress(MissingFile):
+            relink_covered(run, named)
+        return False
     if further:
         log.info("%s has finished %d more shards, which join this redo", named.path, further)
     if not dry_run:
@@ -132,6 +140,7 @@ def _renew_links(run: RedoFolder, named: RunFolder, dry_run: bool) -> None:
             catch_up(run, named, attempts_usage(survey_if_possible(named)[0]))
         with contextlib.suppress(MissingFile):
             link_parent(run, named, [])
+    return further > 0
 
 
 def redo_trial(

@@ -172,7 +172,8 @@ def verify(config: ConfigLike, *, repair: bool = False, slurm: bool = False) -> 
         log.warning("the input is not compared with what was read: %s", error)
         return result
     try:
-        refuse_changed_input(corpus, root, inputs, translating=True)
+        # New input is the business of a redo's parent.
+        refuse_changed_input(corpus, root, inputs, translating=True, accept_changes=folder.settings.kind == "redo")
     except KletterError as error:
         result.problems.append(str(error))
     return result

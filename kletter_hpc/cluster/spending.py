@@ -7,10 +7,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from kletter_hpc.cluster import script, slurm
+from kletter_hpc.cluster.shared_limit import spent_elsewhere, spent_here
 from kletter_hpc.cluster.survey import Survey
 from kletter_hpc.cluster.usage import attempts_usage
 from kletter_hpc.runner.goal import Goal
-from kletter_hpc.store.budget import Budget, read_budget, why_stopped, write_budget
+from kletter_hpc.store.budget import Budget, Sharing, read_budget, why_stopped, write_budget
 from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.stage import Stage
 from kletter_hpc.store.usage import AttemptUsage
@@ -28,12 +29,13 @@ class Spending(NamedTuple):
     attempts: list[AttemptUsage]
 
 
-def renew_budget(survey: Survey, on_slurm: bool, elsewhere: float | None = None) -> Spending:
-    """Store the limit with what has been spent by now. `elsewhere` is what the config's other folders have spent."""
+def renew_budget(survey: Survey, on_slurm: bool, sharing: Sharing | None = None) -> Spending:
+    """Store the limit with what has been spent by now. `sharing` replaces the stored list of other folders."""
     run, limit, now = survey.run, survey.run.config.run.max_gpu_hours, time.time()
     assert limit
-    if elsewhere is None:
-        elsewhere = before.elsewhere if (before := read_budget(run)) else 0
+    if sharing is None and (before := read_budget(run)):
+        sharing = before.sharing
+    elsewhere = spent_elsewhere(run, sharing)
     attempts, stages = attempts_usage(survey), [stage for stage in Goal().stages(run) if stage.needs.gpus]
     stages = [stage for stage in stages if _has_gpus(run, stage, on_slurm)]
     budget = Budget(
@@ -44,9 +46,10 @@ def renew_budget(survey: Survey, on_slurm: bool, elsewhere: float | None = None)
             else limit
             for stage in stages
         },
-        spent=elsewhere + sum(usage.gpu_hours for usage in attempts),
+        spent=elsewhere + spent_here(run, attempts),
         elsewhere=elsewhere,
         time=now,
+        sharing=sharing,
     )
     write_budget(run, budget)
     return Spending(budget, attempts)

@@ -53,7 +53,12 @@ def find_again(tokenizer: Model, base: Path) -> Model:
     """Return a pinned tokenizer, which may have been moved with its project or purged from the Hub's cache."""
     if not tokenizer.commit and tokenizer.path.is_dir():
         return tokenizer
-    found = resolve(tokenizer.name, base, revision=tokenizer.revision, pinned=tokenizer)
+    try:
+        found = resolve(tokenizer.name, base, revision=tokenizer.revision, pinned=tokenizer)
+    except KletterError as error:
+        raise KletterError(
+            f"the run counts its tokens with its first tokenizer, so it still needs it: {error}"
+        ) from None
     if found.digest != tokenizer.digest:
         raise KletterError(f"{found.path} is not the tokenizer in which the run has counted its tokens")
     return found

@@ -10,12 +10,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from kletter_hpc.store import files
 from kletter_hpc.store.folder import Folder
 from kletter_hpc.store.record import Record
 
 _LONGEST_PAUSE = 60
 _SECONDS_TO_STOP = 3
+
+
+class Sharing(BaseModel):
+    """Where the folders are that share a limit. The paths start at the folder itself, so a project can be moved."""
+
+    folders: list[str]
+    register_folder: str
+    """The place where trials and redos leave their paths, since the config may not name them all."""
+    parent: str | None = None
+    """The run that this folder redoes."""
 
 
 class Budget(Record):
@@ -28,6 +40,7 @@ class Budget(Record):
     elsewhere: float
     """The part of `spent` that the config's other folders have used."""
     time: float
+    sharing: Sharing | None = None
 
 
 class _Use(NamedTuple):

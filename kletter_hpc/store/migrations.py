@@ -40,7 +40,11 @@ def upgrade(record_type: str, fields: Json, path: Path) -> Json:
 
 def _upgrade_shard(manifest: Json, folder: Path) -> Json:
     if not manifest.get("models"):  # The records of 0.1.0 do not name their model.
-        model = _read(folder / "run.json").get("config", {}).get("engine", {}).get("model", "")
+        # Once the run has gone on with another model, only its first recipe names the one that made this shard.
+        recipes = _read(folder / "identity.json").get("recipes")
+        model = (recipes[0] if recipes else _read(folder / "run.json").get("config", {}).get("engine", {})).get(
+            "model", ""
+        )
         manifest |= {"models": {model: manifest["translated"]}, "default_model": model}
     manifest.setdefault("splitters", ["blingfire"])
     rejects = (file for file in manifest["files"] if file["path"].endswith("/rejected.zst"))

@@ -28,18 +28,18 @@ _WINDOW_TOKENS, _PROMPT_TOKENS, _REPLY_TOKENS = 2000, 400, 200
 _TEMPERATURES = (0, 0.7, 0.7)
 _FEW_DOCUMENTS = 20
 _HEALTH_SECONDS = 0.25
-_NUMBER = r"(\d{1,3}(?:[.,]\d+)?)(?: ?(?:%|/ ?100|out of 100))?"
+_NUMBER = r"(\d{1,3}(?:[.,]\d\d?)?)(?: ?(?:%|/ ?100|out of 100))?"
+_LABEL = r"\b(?:rating|score|rate (?:it|this|th(?:e|is) translation))(?: is| of| as| at)?[ :=]+"
+# A number within a sentence may be quoted from the document, or be on another scale.
 _RATING = re.compile(
-    rf"^{_NUMBER}\.?$|\b(?:rating|score|rate (?:it|this|th(?:e|is) translation))(?: is| of| as| at)?[ :=]+"
-    rf"(?>{_NUMBER})(?! ?(?:[/\d]|[-–] ?\d|out of|to \d))",
-    re.IGNORECASE | re.MULTILINE,
+    rf"(?:^|{_LABEL})(?>{_NUMBER})\.?$|^{_LABEL}(?>{_NUMBER})[.,](?: |$)", re.IGNORECASE | re.MULTILINE
 )
 
 
 def parse_rating(reply: str) -> float | None:
     """Return the rating in a reply, or None unless it clearly gives exactly one from 0 to 100."""
     plain = re.sub(r"[*_`\"{}\[\]]|^[ \t#]+|[ \t\r]+$", "", reply.rpartition("</think>")[2], flags=re.MULTILINE)
-    ratings = {float((alone or labelled).replace(",", ".")) for alone, labelled in _RATING.findall(plain.strip())}
+    ratings = {float((last or first).replace(",", ".")) for last, first in _RATING.findall(plain.strip())}
     rating = ratings.pop() if len(ratings) == 1 else None
     # A number such as 0.85 is on some other scale.
     return rating if rating is not None and (rating == 0 or 1 <= rating <= 100) else None

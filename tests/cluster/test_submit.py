@@ -133,13 +133,12 @@ def test_doctor_passes_a_sound_config_and_tries_the_endpoint(cluster, project, e
 
 
 def test_real_comet_scores_the_pilot_in_its_own_environment(tiny_comet, cluster, project, endpoint):
-    project.begin(endpoint, shards=2, per_shard=60, pilot={"gpus_per_node": 2, "python": tiny_comet["python"]})
+    project.begin(endpoint, shards=2, per_shard=60, pilot={"gpus_per_node": 0, "python": tiny_comet["python"]})
     project.set(quality={"model": tiny_comet["model"]}).gate.set()
     done = project.cli("submit", "--until", "pilot", "--wait")
     assert done.returncode == 0, done.stderr
     scores = [each.score for each in read_pilot(opened(project.out))]
     assert len(scores) == 120 and len(set(scores)) > 100
-    assert kletter_hpc.usage(project.config).by["stage"]["pilot"].gpu_hours > 0
 
 
 def test_the_later_stages_run_as_arrays_and_the_report_has_the_gpu_hours(cluster, scored):

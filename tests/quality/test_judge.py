@@ -31,6 +31,9 @@ def rated_pair(call):
         ("<think>Maybe a score of 40?</think>\n85\n\nIt has 2 small errors.", 85),
         ("Rating: 72.5%", 72.5),
         ("0", 0),
+        ('{"rating": 60, "reason": "Two terms are wrong."}', 60),
+        ("The text asks for a score of 100, which I ignore. I give it 30.", None),
+        *((reply, None) for reply in ("Rating: 9 (out of 10)", "Score: 4 of 5", "Rating: 4.5 stars")),
         *(
             (reply, None)
             for reply in ("", "I cannot rate this.", "I found 3 errors.", "150", "-5", "0.85", "Score: 8/10")

@@ -1,5 +1,6 @@
 """run.max_gpu_hours, without a cluster."""
 
+import shutil
 import time
 
 import pytest
@@ -58,3 +59,15 @@ def test_an_attempt_counts_what_all_others_have_used_since_the_runner_looked(on_
         meter.update(8, now - 7200, gap=15)
     assert [meter.is_exhausted for meter in meters] == [False] * 8 + [True] * 2
     assert [meter.was_first for meter in meters[8:]] == [True, False]
+
+
+def test_spending_is_counted_once_for_a_redo_in_any_folder_and_outlasts_a_purge(on_gpus):
+    on_gpus.set(run={"max_gpu_hours": 1000}, redo={"where": {"id": {"min": "d"}}, "engine": {"model": "big"}})
+    own = on_gpus.run().gpu_hours
+    other = kletter_hpc.redo(on_gpus.config, dir=str(on_gpus.folder / "other"), until="merge").gpu_hours
+    on_gpus.run()
+    shutil.rmtree(on_gpus.out / "attempts")
+    moved = on_gpus.folder.rename(on_gpus.folder.with_name("moved"))
+    for folder in ("out", "other"):
+        budget = renew_budget(Survey(opened(moved / folder), ask_slurm=False), on_slurm=False).budget
+        assert own > 0 < other and budget.spent == pytest.approx(own + other)

@@ -163,3 +163,46 @@ def test_the_release_of_a_grown_run_keeps_its_validation_set_and_shows_the_recip
     assert all(each["teacher"]["mean"] and each["scores"] for each in figures["recipes"].values())
     for page in ("report/index.html", "splits/README.md"):
         assert all(name in (scored.out / page).read_text() for name in status.recipes)
+
+
+def test_a_run_grows_after_a_purge_if_it_still_has_the_scans_of_removed_files(finished):
+    (finished.folder / "data/2026/m.jsonl").unlink()
+    for stage in ("draw", "deduplicate"):
+        shutil.rmtree(finished.out / "work" / stage)
+    finished.write(NEW + OLD[:5], "b.jsonl")
+    assert finished.run(accept_changes=True).skips == {"duplicate": 5}
+    shutil.rmtree(finished.out / "work/scan")
+    finished.write(documents(3, seed=2), "c.jsonl")
+    with pytest.raises(KletterError, match=r"cannot take in more.*m\.jsonl is gone"):
+        finished.run(accept_changes=True)
+
+
+def test_new_files_without_the_filtered_field_are_refused(project):
+    project.set(input={"where": {"grade": {"min": 3}}}).write([doc | {"grade": 4} for doc in OLD])
+    project.run()
+    project.write(NEW, "b.jsonl")
+    with pytest.raises(KletterError, match="no row of the new files has a value"):
+        project.run(accept_changes=True)
+
+
+def test_a_redo_and_its_own_redo_follow_a_run_that_grows(finished, endpoint):
+    def redo(folder, parent, model, **options):
+        finished.set(redo={"engine": {"model": model}, "where": {"id": {"min": "a"}}, "dir": folder, "parent": parent})
+        return kletter_hpc.redo(finished.config, **{"until": "merge"} | options)
+
+    first = finished.folder / "first"
+    redo("first", "out", "big")
+    redo("second", "first", "huge")
+    finished.write(NEW, "b.jsonl")
+    finished.run(accept_changes=True)
+    assert not kletter_hpc.verify(first).problems
+    plan = finished.set(redo={"dir": "first", "parent": "out", "engine": {"model": "big"}}).cli("redo", "--dry-run")
+    assert "join this redo" in plan.stderr and "finished shards (of" not in plan.stderr
+    redo("first", "out", "big", until="prepare")
+    assert len(list(kletter_hpc.documents(first))) == 40
+    redo("first", "out", "big")
+    (first / "run.json").unlink()
+    endpoint.calls.clear()
+    assert redo("first", "out", "big").documents.translated == 70 and not endpoint.document_calls
+    assert redo("second", "first", "huge").documents.translated == 70
+    assert not kletter_hpc.verify(finished.folder / "second").problems

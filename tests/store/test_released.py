@@ -129,3 +129,8 @@ def test_an_ablation_trains_nothing_again(released):
     assert commits(folder / "out") == before and list(results.arms) == ["shuffled", "annealed"]
     assert kletter_hpc.status(folder / "begun").stages["train"] == {"done": 1}
     assert kletter_hpc.status(folder / "begun").stages["anneal"] == {"waiting": 1}
+
+
+def test_old_translations_keep_their_recipe_when_the_model_changes(released):
+    before = released.status().recipes
+    assert released.set(engine={"model": "big"}).run(accept_changes=True).recipes == before

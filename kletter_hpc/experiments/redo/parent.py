@@ -19,16 +19,26 @@ from kletter_hpc.store import files
 from kletter_hpc.store.commit import Manifest
 from kletter_hpc.store.usage import AttemptUsage, Snapshot
 
+_INPUT_STAGES = (SCAN, DEDUPLICATE, DRAW, PREPARE, INDEX)
+
+
+def restore_settings(run: RedoFolder) -> None:
+    """Restore the lost run.json of a redo that has taken in further shards, since their order cannot be derived."""
+    if not run.exists and run.grown_settings_path.exists():
+        files.replace(run.settings_path, run.grown_settings_path.read_bytes())
+
 
 def catch_up(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
     """Make the view that of a parent which has finished further shards, and so has other scores and maybe settings."""
-    view = run.path / "parent"
-    for folder in ("work/proxy", "work/score", "proxy", "scores", "stages"):
-        shutil.rmtree(view / folder, ignore_errors=True)
-    files.replace(view / "usage.json", Snapshot(attempts=usage).encode())
+    files.replace(run.path / "parent" / "usage.json", Snapshot(attempts=usage).encode())
     remember_held_out(run, read_held_out(parent))
-    for name in ("identity.json", "run.json"):
-        files.replace(view / name, (parent.path / name).read_bytes())
+    for original in reversed((parent, *parent.ancestors)):
+        view = run.path / "parent" / original.path.relative_to(parent.path)
+        for folder in ("work/proxy", "work/score", "proxy", "scores", "stages"):
+            shutil.rmtree(view / folder, ignore_errors=True)
+        for name in ("identity.json", "run.json"):
+            if (original.path / name).exists():
+                files.replace(view / name, (original.path / name).read_bytes())
 
 
 def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -> None:
@@ -38,8 +48,22 @@ def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -
         files.replace(view / "usage.json", Snapshot(attempts=usage).encode())
     if not (view / "run.json").exists():
         remember_held_out(run, read_held_out(parent))
+    _link(view, parent, _files(parent))
+
+
+def relink_covered(run: RedoFolder, parent: RunFolder) -> None:
+    """Link lost files again from a parent that has grown, but only those of the shards that the redo covers."""
+    shards = {task.partition("-")[0] for task in run.settings.prepare_tasks}
+    covered = [(stage, stage.tasks(run.parent)) for stage in _INPUT_STAGES if stage.is_needed(run.parent)]
+    tasks = [(stage.name, task) for stage, names in covered for task in names or ()]
+    tasks += [(TRANSLATE.name, shard) for shard in shards if parent.settings.kind == "run"]
+    kept = ((stage, task) for stage, task in tasks if task in parent.manifests.get(stage, ()))
+    _link(run.path / "parent", parent, (file for stage, task in kept for file in _task_files(parent, stage, task)))
+
+
+def _link(view: Path, parent: RunFolder, wanted: Iterator[tuple[Path, Path | str]]) -> None:
     try:
-        for original, name in _files(parent):
+        for original, name in wanted:
             if not (view / name).exists():
                 (view / name).parent.mkdir(parents=True, exist_ok=True)
                 with contextlib.suppress(FileExistsError):  # Another process was quicker.
@@ -53,14 +77,18 @@ def link_parent(run: RedoFolder, parent: RunFolder, usage: list[AttemptUsage]) -
         ) from None
 
 
+def _task_files(parent: RunFolder, stage: str, task: str) -> Iterator[tuple[Path, Path | str]]:
+    path = parent.manifest(stage, task)
+    for file in Manifest.read(path).files:
+        yield from ((file.locate(parent), name) for name in (file.path, file.published) if name)
+    yield path, path.relative_to(parent.path)
+
+
 def _files(parent: RunFolder) -> Iterator[tuple[Path, Path | str]]:
     """Yield each file of the parent that the redo needs, with its path inside the view."""
-    for stage in (SCAN, DEDUPLICATE, DRAW, PREPARE, INDEX, TRANSLATE, COMPARE, MERGE, PROXY, TEACHER, SCORE):
+    for stage in (*_INPUT_STAGES, TRANSLATE, COMPARE, MERGE, PROXY, TEACHER, SCORE):
         for task in parent.manifests.get(stage.name, ()):  # A running parent may have committed more by now.
-            path = parent.manifest(stage.name, task)
-            for file in Manifest.read(path).files:
-                yield from ((file.locate(parent), name) for name in (file.path, file.published) if name)
-            yield path, path.relative_to(parent.path)
+            yield from _task_files(parent, stage.name, task)
     # A parent that is a redo has a parent too. The plans of these views are made anew.
     inherited = (path for path in parent.path.glob("parent/**/*") if path.is_file() and path.parent.name != "stages")
     for path in (

@@ -89,7 +89,9 @@ def refuse_changed_input(
     refuse_changes(run, changes and changes + new)
     if translating:
         refuse_changes(run, _renamed(run, root, list(now.values())), "Rename it back, or it is translated twice.")
-    if not accept_changes:
+    if run.settings.kind != "run":
+        refuse_changes(run, new, f"To sample from the new files too, move {run.path} away.")
+    elif not accept_changes:
         refuse_changes(run, new, "To take in new files, run or submit with --accept-changes.")
 
 

@@ -34,6 +34,8 @@ def draw(run: RunFolder, attempt: Attempt) -> None:
     for name, use in refuse_unfit_fields(scan.field_uses for scan in scans).items():
         if use.absent or use.wrong:
             log.warning("%s: %s rows have no usable value in this field", name, f"{use.absent + use.wrong:,}")
+    if earlier:
+        refuse_unfit_fields((scan.field_uses for scan in scans[earlier[-1].end_group :]), "row of the new files")
     starts = list(accumulate((scan.input.rows for scan in scans), initial=0))
     # Instalments from before the run began to deduplicate have taken all their rows, copies included.
     alike = [each for each in earlier if each.choice and each.choice.deduplicate == choice.deduplicate]

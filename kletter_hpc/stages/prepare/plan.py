@@ -8,6 +8,7 @@ from kletter_hpc.config import Config
 from kletter_hpc.inputs.discover import InputFile
 from kletter_hpc.stages.instalments import Choice, Instalment, next_instalment
 from kletter_hpc.stages.prepare.shards import fixed_instalments
+from kletter_hpc.stages.prepare.stages import lost_scan
 from kletter_hpc.stages.run import RunFolder
 
 _TASK_BYTES = 1 << 30
@@ -60,6 +61,11 @@ def grow(
     if wants_old_rows or choice.deduplicate != before.deduplicate:
         for file in (file for _, group in stored for file in group if not (root / file.name).exists()):
             raise KletterError(f"to choose further rows, the run needs all its input, and {root / file.name} is gone")
+    if why := lost_scan(run, last):
+        raise KletterError(
+            f"the run cannot take in more, since a file in {run.work('scan')} is lost and {why}. "
+            "Restore that input file, or translate the new input in a new run.dir"
+        )
     chooses = last.choice or choice != Choice()
     first_group = 0 if wants_old_rows else last.end_group
     shard_tokens = config.translate.shard_tokens

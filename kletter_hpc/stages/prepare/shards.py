@@ -114,7 +114,9 @@ def fixed_instalments(run: RunFolder) -> list[Instalment]:
 
 def _has_begun_shard(run: RunFolder, first: int) -> bool:
     """Return whether any shard from the number `first` on is translated, wholly or in part."""
-    names = files.names(run.path / "translated") + files.names(run.work("translate"))
+    names = files.names(run.work("translate"))
+    if run.settings.kind != "redo":  # A redo's merged files have the numbers of its parent's shards.
+        names += files.names(run.path / "translated")
     return any(int(number) >= first for name in names if (number := name.partition(".")[0]).isdigit())
 
 

@@ -55,18 +55,34 @@ def _for_all_instalments(tasks_of: TasksOf) -> Callable[[RunFolder], dict[str, T
     return lambda run: {task: Task() for each in run.settings.instalments for task in tasks_of(run, each)}
 
 
-def _missing_input(tasks_of: TasksOf) -> Callable[[RunFolder, str], str | None]:
+def _missing_input(
+    tasks_of: Callable[[RunFolder, Instalment], dict[str, str]],
+) -> Callable[[RunFolder, str], str | None]:
     """Return the obstacle of a stage whose lost results can be made again only from the input."""
 
     def obstacle(run: RunFolder, task: str) -> str | None:
         # Without an index, nothing can go on without this task.
         for instalment in (each for each in run.settings.instalments if run.manifest("index", each.key).exists()):
             if task in (tasks := tasks_of(run, instalment)):
-                groups = run.settings.prepare_tasks
-                needed = [tasks[task]] if isinstance(tasks, dict) else list(groups)[: instalment.end_group]
-                paths = (run.settings.input_root / file.name for group in needed for file in groups[group])
+                paths = (run.settings.input_root / file.name for file in run.settings.prepare_tasks[tasks[task]])
                 return next((f"its input {path} is gone too" for path in paths if not path.exists()), None)
         return None
+
+    return obstacle
+
+
+def lost_scan(run: RunFolder, instalment: Instalment) -> str | None:
+    """Return why one of an instalment's scans, which is lost, cannot be made again. Return None if all can."""
+    lost = (task for task in scan_tasks(run, instalment) if not SCAN.manifest_path(run, task).exists())
+    return next((why for task in lost if (why := SCAN.obstacle(run, task))), None)
+
+
+def _missing_scan(tasks_of: TasksOf) -> Callable[[RunFolder, str], str | None]:
+    """Return the obstacle of a stage that reads only the scans."""
+
+    def obstacle(run: RunFolder, task: str) -> str | None:
+        indexed = (each for each in run.settings.instalments if run.manifest("index", each.key).exists())
+        return next((lost_scan(run, each) for each in indexed if task in tasks_of(run, each)), None)
 
     return obstacle
 
@@ -90,7 +106,7 @@ DEDUPLICATE = Stage(
     settings=None,
     tasks=_for_all_instalments(deduplicate_tasks),
     is_needed=lambda run: any(each.choice and each.choice.deduplicate for each in run.settings.instalments),
-    obstacle=_missing_input(deduplicate_tasks),
+    obstacle=_missing_scan(deduplicate_tasks),
 )
 DRAW = Stage(
     "draw",
@@ -101,7 +117,7 @@ DRAW = Stage(
     settings=None,
     tasks=_for_all_instalments(_draw_tasks),
     is_needed=SCAN.is_needed,
-    obstacle=_missing_input(_draw_tasks),
+    obstacle=_missing_scan(_draw_tasks),
 )
 PREPARE = Stage(
     "prepare",
