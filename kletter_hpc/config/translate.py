@@ -116,6 +116,14 @@ class SamplingConfig(Table):
     """The penalty on tokens that have already occurred. Best left at 0: a translation must repeat what its source
     repeats.
     """
+    repetition_penalty: PositiveFloat = 1.0
+    """The factor against tokens that are in the prompt or have been generated; 1 turns it off. Set it only if the
+    model's makers advise it.
+    """
+    stop: list[Annotated[str, Field(min_length=1)]] = Field(default=[])
+    """Strings that end a reply, for a model that would go on after its translation. One that occurs in a chunk's source
+    is not used for that chunk.
+    """
     frequency_penalty: float = 0.0
     """The penalty on tokens by how often they have occurred. Best left at 0: a translation must repeat what its source
     repeats.

@@ -1,6 +1,6 @@
 """The interface of an engine, which is the backend that generates translations, with its requests and errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -21,17 +21,32 @@ class EngineSetup(NamedTuple):
     """The code of the source language."""
     target: str
     """The code of the target language."""
+    example: Sequence[Message] = ()
+    """The messages of a typical request, so that a chat template that does not take them fails early."""
+
+
+RAW = "raw prompt"
+"""The role of a request's only message if it is sent without a chat template."""
 
 
 class Message(NamedTuple):
     role: str
     content: str
+    fields: tuple[tuple[str, str], ...] | None = None
+    """The further keys of structured content, which is sent as a list of one item with the content as its `text`."""
+    pieces: tuple[str, ...] = ()
+    """A raw prompt's content, cut into its own wording and text from a document, in turn."""
+
+    def as_json(self) -> dict[str, object]:
+        """Return the message as chat templates and endpoints take it."""
+        content = self.content if self.fields is None else [dict(self.fields, text=self.content)]
+        return {"role": self.role, "content": content}
 
 
 @dataclass(slots=True)
 class Request:
     text: str
-    """The text to translate. A chat engine finds it at the end of `messages`."""
+    """The text to translate. A chat engine finds it in `messages`."""
     messages: list[Message]
     max_tokens: int
     temperature: float
@@ -42,6 +57,8 @@ class Request:
     """A function that is given the end of the growing output. True ends the request with the reason `repetition`."""
     on_tokens: Callable[[int], None] | None = None
     """A function that is given the number of tokens so far, if the engine knows it before the end."""
+    stop: Sequence[str] = ()
+    """The strings at which the reply ends. They are not part of it."""
 
 
 class Reply(NamedTuple):

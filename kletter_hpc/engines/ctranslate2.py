@@ -169,6 +169,7 @@ class CTranslate2Engine:
                 return_end_token=True,
                 sampling_topk=self._sampling.top_k if temperature else 1,
                 sampling_topp=self._sampling.top_p if temperature else 1,
+                repetition_penalty=self._sampling.repetition_penalty,
                 sampling_temperature=temperature or 1,
             )
         results = {i: future.result().hypotheses[0] for i, future in zip(order, pending, strict=True)}

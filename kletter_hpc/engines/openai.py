@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible chat endpoint. It is called through aiohttp, which takes a third of the openai client's CPU."""
+"""Any OpenAI-compatible endpoint. It is called through aiohttp, which takes a third of the openai client's CPU."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ import re
 import resource
 import time
 from collections.abc import Sequence
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -19,7 +19,7 @@ import orjson
 from pydantic import model_validator
 
 from kletter_hpc.config.engine import EngineConfig
-from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request, RequestError
+from kletter_hpc.engines.base import RAW, EngineError, EngineSetup, Message, Reply, Request, RequestError
 from kletter_hpc.text.tokens import load_tokenizer
 
 _TRIES = 5
@@ -55,14 +55,15 @@ class OpenAIEngine:
         self._key = os.environ.get(config.api_key_env, "").strip()
         self._streams, self._cap_field = True, "max_tokens"
         self._last_reply: float | None = None
-        self._body = {"model": config.model} | setup.sampling.model_dump(exclude={"retry_temperature"})
-        # top_k and chat_template_kwargs are extensions, which some endpoints refuse.
+        self._body = {"model": config.model} | setup.sampling.model_dump(exclude={"retry_temperature", "stop"})
+        # top_k, repetition_penalty and chat_template_kwargs are extensions, which some endpoints refuse.
         if not self._body["top_k"]:
             del self._body["top_k"]
-        if _can_think(folder):
-            self._body["chat_template_kwargs"] = {"enable_thinking": False}
+        if self._body["repetition_penalty"] == 1:
+            del self._body["repetition_penalty"]
+        self._chat_options = {"chat_template_kwargs": {"enable_thinking": False}} if _can_think(folder) else {}
         _allow_open_files(config.slots + 256)
-        self._url = f"{str(config.url).rstrip('/')}/chat/completions"
+        self._url = str(config.url).rstrip("/")
         self._session = aiohttp.ClientSession(
             # vLLM's server closes idle connections after 5 s.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
@@ -73,12 +74,10 @@ class OpenAIEngine:
         )
 
     async def generate(self, request: Request) -> Reply:
-        messages = [{"role": role, "content": self._controls.defuse(text)} for role, text in request.messages]
-        body = self._body | {
-            "messages": messages,
-            self._cap_field: request.max_tokens,
-            "temperature": request.temperature,
-        }
+        body = self._body | self._prompt_fields(request.messages)
+        body |= {self._cap_field: request.max_tokens, "temperature": request.temperature}
+        if request.stop:
+            body["stop"] = request.stop
         # A stream costs CPU for every token, so only retries, which loop most, get one.
         if not (request.retry and request.is_looping and self._streams):
             return await self._post(body, request)
@@ -90,6 +89,15 @@ class OpenAIEngine:
         reply = await self._post(body, request)
         self._streams = False  # The same request passed without streaming, so the endpoint refuses streams.
         return reply
+
+    def _prompt_fields(self, messages: list[Message]) -> dict[str, Any]:
+        if messages[0].role == RAW:
+            return {"prompt": self._controls.defuse_text_among(messages[0].pieces)}
+        turns = [message._replace(content=self._controls.defuse(message.content)).as_json() for message in messages]
+        fields = self._chat_options | {"messages": turns}
+        if messages[-1].role == "assistant":
+            return fields | {"continue_final_message": True, "add_generation_prompt": False}
+        return fields
 
     async def _post(self, body: dict[str, Any], request: Request) -> Reply:
         content = orjson.dumps(body | self._config.args)
@@ -141,21 +149,21 @@ class OpenAIEngine:
 
     async def _send(self, content: bytes, request: Request) -> Reply:
         # A redirect would send documents to a host that the config does not name.
-        async with self._session.post(self._url, data=content, allow_redirects=False) as response:
+        url = f"{self._url}/completions" if request.messages[0].role == RAW else f"{self._url}/chat/completions"
+        async with self._session.post(url, data=content, allow_redirects=False) as response:
             if response.status >= 300:
-                message = await response.text(errors="replace")
+                reason = await response.text(errors="replace")
                 raise aiohttp.ClientResponseError(
-                    response.request_info, (), status=response.status, message=message, headers=response.headers
+                    response.request_info, (), status=response.status, message=reason, headers=response.headers
                 )
             if response.content_type == "text/event-stream":
                 text, finish, usage = await _read_stream(response, request)
             else:
                 completion = orjson.loads(await response.read())
                 choice, usage = completion["choices"][0], completion.get("usage")
-                text, finish = choice["message"].get("content") or "", choice.get("finish_reason")
-                if not text and (
-                    thought := choice["message"].get("reasoning") or choice["message"].get("reasoning_content")
-                ):
+                message = {"content": choice["text"]} if request.messages[0].role == RAW else choice["message"]
+                text, finish = message.get("content") or "", choice.get("finish_reason")
+                if not text and (thought := message.get("reasoning") or message.get("reasoning_content")):
                     text = f"<think>{thought}"  # The tag lets the checks name the fault as leaked reasoning.
         tokens = (usage or {}).get("completion_tokens") or self._tokenizer.count(text)
         return Reply(self._controls.restore(text), str(finish), tokens)
@@ -180,7 +188,7 @@ async def _read_stream(response: aiohttp.ClientResponse, request: Request) -> tu
         event = orjson.loads(line[5:])
         usage = event.get("usage") or usage
         for choice in event["choices"]:
-            text += choice.get("delta", {}).get("content") or ""
+            text += choice.get("delta", {}).get("content") or choice.get("text") or ""
             finish = choice.get("finish_reason") or finish
         if request.is_looping and not finish and len(text) - watched >= _WATCH_EVERY:
             watched = len(text)
@@ -205,6 +213,17 @@ class _ControlStrings:
 
     def defuse(self, text: str) -> str:
         return self._find.sub(lambda match: self._defused[match[0]], text)
+
+    def defuse_text_among(self, pieces: Sequence[str]) -> str:
+        """Join a raw prompt's pieces. A control string stays one only if it lies wholly in the prompt's own wording."""
+        borders = list(accumulate(map(len, pieces), initial=0))
+        texts = [(start, end) for start, end in zip(borders[1::2], borders[2::2], strict=False) if start < end]
+
+        def replace(match: re.Match[str]) -> str:
+            is_text = any(start < match.end() and match.start() < end for start, end in texts)
+            return self._defused[match[0]] if is_text else match[0]
+
+        return self._find.sub(replace, "".join(pieces))
 
     def restore(self, text: str) -> str:
         return self._find_defused.sub(lambda match: match[0].replace("\u2060", ""), text)

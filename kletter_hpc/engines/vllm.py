@@ -17,7 +17,7 @@ from typing import Any
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.hashing import fingerprint
 from kletter_hpc.config.engine import EngineConfig
-from kletter_hpc.engines.base import EngineError, EngineSetup, Reply, Request, RequestError
+from kletter_hpc.engines.base import EngineError, EngineSetup, Message, Reply, Request, RequestError
 from kletter_hpc.engines.chat import ChatEncoder
 from kletter_hpc.text.tokens import load_tokenizer
 
@@ -132,7 +132,7 @@ def configure(config: VllmConfig, setup: EngineSetup) -> tuple[Any, ChatEncoder]
 
     renderer = AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=args.trust_remote_code)
     chat = ChatEncoder(load_tokenizer(tokenizer), renderer.apply_chat_template)
-    chat.frame(("user",))
+    chat.encode([*setup.example] or [Message("user", "Hello.")])
     return args, chat
 
 
@@ -152,7 +152,7 @@ class VllmEngine:
         from kletter_hpc.engines.reaper import Reaper
 
         self._tokenizer = load_tokenizer(setup.tokenizer)
-        self._sampling = setup.sampling.model_dump(exclude={"temperature", "retry_temperature"})
+        self._sampling = setup.sampling.model_dump(exclude={"temperature", "retry_temperature", "stop"})
         self._timeout = config.timeout
         self._ids = count()
         self._in_flight = 0
@@ -195,8 +195,9 @@ class VllmEngine:
             temperature=request.temperature,
             max_tokens=request.max_tokens,
             min_p=0.0,
-            repetition_penalty=1.0,
-            detokenize=False,
+            stop=list(request.stop),
+            detokenize=bool(request.stop),
+            skip_special_tokens=False,
             output_kind=RequestOutputKind.DELTA,
             stream_interval=_STREAM_TOKENS,
             skip_clone=True,
@@ -204,19 +205,21 @@ class VllmEngine:
         prompt = tokens_input(self._chat.encode(request.messages))
         urgent = request.urgent and self._llm.vllm_config.scheduler_config.policy == "priority"
         ids: list[int] = []
-        finish = None
+        finish = stopped_at = None
         outputs = self._llm.generate(prompt, params, str(next(self._ids)), priority=-int(urgent))
         async with contextlib.aclosing(outputs):  # Closing the generator aborts the request.
             async for output in outputs:
                 self._last_token = time.monotonic()
                 ids += output.outputs[0].token_ids
-                finish = output.outputs[0].finish_reason
+                finish, stopped_at = output.outputs[0].finish_reason, output.outputs[0].stop_reason
                 if request.on_tokens:
                     request.on_tokens(len(ids))
                 watched = not finish and len(ids) >= _STREAM_TOKENS
                 if watched and request.is_looping and request.is_looping(self._decode(ids[-_WATCH_TOKENS:])):
                     finish = "repetition"
                     break
+        if isinstance(stopped_at, str):
+            return Reply(self._decode(ids).partition(stopped_at)[0], "stop", len(ids))
         # The last token of a finished text is its end mark.
         return Reply(self._decode(ids[:-1] if finish == "stop" else ids), str(finish), len(ids))
 

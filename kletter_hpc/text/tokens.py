@@ -96,6 +96,10 @@ class Tokenizer(Counter):
         return _build(orjson.loads(self._file.read_bytes()))
 
     @cached_property
+    def control_ids(self) -> frozenset[int]:
+        return frozenset(map(self._full.token_to_id, self.control_strings))
+
+    @cached_property
     def size(self) -> int:
         return self._full.get_vocab_size()
 

@@ -153,7 +153,7 @@ def test_habits_in_a_config_are_named(project, old, new, message):
         ('[[messages]]\nrole = "user"\ncontent = "Into {target_language}: {{ text }}"', "write {{ target_language }}"),
         ('system = "Be formal."\n[[messages]]\nrole = "user"\ncontent = "{{ text }}"', "unknown key 'system'"),
         ('[[messages]]\nrole = "user"\ncontent = "Keep \\frac. {{ text }}"', "backslash"),
-        ('[[messages]]\nrole = "user"\ncontent = "{{ language }} {{ text }}"', "the variables are"),
+        ('[[messages]]\nrole = "user"\ncontent = "{{ language }} {{ text }}"', "the variables here are"),
     ],
 )
 def test_mistakes_in_a_prompt_are_named(project, content, message):

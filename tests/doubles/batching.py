@@ -51,7 +51,7 @@ class _CostModel:
         return (self.sequence_seconds + full_steps * WEIGHT_BYTES / BYTES_PER_SECOND) / self.layout.balance / self.clock
 
     async def generate(self, request):
-        prompt = sum(len(content) for _, content in request.messages) / CHARACTERS_PER_TOKEN
+        prompt = sum(len(message.content) for message in request.messages) / CHARACTERS_PER_TOKEN
         tokens, finish = 1 + round(len(request.text) / CHARACTERS_PER_TOKEN * OUTPUT_PER_SOURCE_TOKEN), "stop"
         draw = zlib.crc32(request.text.encode()) / 2**32
         if draw < self._loops and not request.retry:

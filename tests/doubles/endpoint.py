@@ -19,7 +19,8 @@ class Call:
 
     @property
     def text(self):
-        return self.body["messages"][-1]["content"].partition("translation alone.\n\n")[2]
+        last = self.body.get("prompt") or self.body["messages"][-1]["content"]
+        return last.partition("translation alone.\n\n")[2]
 
     @property
     def context(self):
@@ -60,6 +61,7 @@ class Endpoint:
     async def _start(self):
         app = web.Application(client_max_size=1 << 26)
         app.router.add_post("/v1/chat/completions", self._complete)
+        app.router.add_post("/v1/completions", self._complete)
         app.router.add_get("/v1/models", _models)
         self._runner = web.AppRunner(app, shutdown_timeout=0.05, access_log=None, handler_cancellation=True)
         await self._runner.setup()
@@ -68,6 +70,7 @@ class Endpoint:
 
     async def _complete(self, request):
         call = Call(await request.json(), dict(request.headers))
+        assert ("messages" in call.body) == ("/chat/" in request.path)
         self.calls.append(call)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
@@ -85,7 +88,8 @@ class Endpoint:
         )
         if call.body.get("stream"):
             return await _stream(request, call, text, finish)
-        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
+        choice = {"index": 0, "finish_reason": finish}
+        choice |= {"text": text} if "prompt" in call.body else {"message": {"role": "assistant", "content": text}}
         return web.json_response({"choices": [choice], "usage": {"completion_tokens": len(text or "") // 3}})
 
 
@@ -99,6 +103,8 @@ async def _stream(request, call, text, finish):
     text = text or ""
     for start in range(0, len(text) + 1, 200):
         choice = {"delta": {"content": text[start : start + 200]}, "finish_reason": None}
+        if "prompt" in call.body:
+            choice["text"] = choice.pop("delta")["content"]
         if start + 200 > len(text):
             choice["finish_reason"] = finish
         await response.write(f"data: {json.dumps({'choices': [choice]}, ensure_ascii=False)}\n\n".encode())

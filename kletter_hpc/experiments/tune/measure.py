@@ -29,6 +29,7 @@ from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.assemble import joined, signals_of
 from kletter_hpc.stages.translate.ledger import Ledger, rejecting
 from kletter_hpc.stages.translate.loop import ShardLoop
+from kletter_hpc.stages.translate.prompt import prompted_setup
 from kletter_hpc.stages.translate.review import Witnesses
 from kletter_hpc.stages.translate.translator import Translator
 from kletter_hpc.store.attempts import Attempt, Place
@@ -56,7 +57,7 @@ async def measure(run: RunFolder, rows: list[Row], seconds: float, documents: in
         timer.cancel()
 
     began = time.monotonic()
-    meter = Meter(start_engine(run.config.engine, run.settings.engine_setup), run.config.engine.slots)
+    meter = Meter(start_engine(run.config.engine, prompted_setup(run.settings)), run.config.engine.slots)
     try:
         translator = Translator(run.settings, meter, counter)
         await translator.probe.confirm()

@@ -11,6 +11,7 @@ from pathlib import Path
 from kletter_hpc.engines import start_engine
 from kletter_hpc.engines.base import Engine
 from kletter_hpc.stages.run import RunFolder
+from kletter_hpc.stages.translate.prompt import prompted_setup
 from kletter_hpc.store.attempts import Attempt
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ def start_run_engine(run: RunFolder, attempt: Attempt) -> Engine:
     place.gpus = place.gpus or engine.gpus
     if place.job and (caches := engine.isolate(place.first_gpu)):
         share_caches(attempt, caches)
-    return start_engine(engine, run.settings.engine_setup)
+    return start_engine(engine, prompted_setup(run.settings))
 
 
 def share_caches(attempt: Attempt, local: Path) -> None:

@@ -28,6 +28,8 @@ _MAY_CHANGE = (
     "select.tokenizer",
     "corpus.tokenizer",
 )
+# These settings are left out while they are off, so that they do not change the recipe of a run that never had them.
+_OFF = {"sampling.stop": [], "sampling.repetition_penalty": 1}
 
 
 class Identity(Record):
@@ -47,6 +49,7 @@ def settings_of(settings: RunSettings) -> dict[str, Any]:
     tables["engine"] = {"kind": engine.kind, "prefix": engine.prefix, "model": engine.model}
     tables["engine.args"] = engine.output_args
     fixed = {f"{table}.{key}": value for table, values in tables.items() for key, value in values.items()}
+    fixed = {key: value for key, value in fixed.items() if key not in _OFF or value != _OFF[key]}
     fixed["translate.prompt"] = f"text {fingerprint(settings.prompt)}"
     fixed |= settings.further_identity | {key: f"files {model.digest}" for key, model in settings.models.items()}
     return {key: value for key, value in fixed.items() if key not in _MAY_CHANGE} | {

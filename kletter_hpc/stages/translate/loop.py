@@ -152,7 +152,9 @@ class ShardLoop:
                 first = self._ledger.entries(row.position)[0]
                 if first.tokens and not first.failures:
                     text = row.text[first.start : first.end]
-                    self._witnesses.add(Job(text, first.source_tokens, self._budget(row), Context(), urgent=True))
+                    self._witnesses.add(
+                        Job(text, first.source_tokens, self._budget(row), Context(), urgent=True, metadata=row.metadata)
+                    )
 
     def _budget(self, row: Row) -> Budget:
         return self._budgets[self._config.translate.bucket_index(row.tokens)]
@@ -237,7 +239,8 @@ class ShardLoop:
     def _job(self, document: Document, index: int, previous: str | None) -> Job:
         start, end, size = document.chunks[index]
         context = self._context(document, index, previous)
-        return Job(document.row.text[start:end], size, document.budget, context, urgent=previous is not None)
+        text, metadata = document.row.text[start:end], document.row.metadata
+        return Job(text, size, document.budget, context, urgent=previous is not None, metadata=metadata)
 
     def _entry(self, document: Document, index: int, job: Job, translation: Translation) -> Entry:
         row, chunk, failed = document.row, document.chunks[index], translation.failed

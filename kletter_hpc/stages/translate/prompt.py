@@ -1,38 +1,21 @@
-"""Prompt files: TOML with a list of messages, each a Jinja template."""
+"""Filling in a prompt file's templates for one chunk."""
 
-import re
-import tomllib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jinja2 import StrictUndefined, TemplateError
+import orjson
+from jinja2 import ChainableUndefined, StrictUndefined, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
-from pydantic import ValidationError, field_validator
 
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.config import Config
-from kletter_hpc.config.table import Table, describe
-from kletter_hpc.engines.base import Message
+from kletter_hpc.engines.base import RAW, EngineSetup, Message
+from kletter_hpc.stages.run import RunSettings
+from kletter_hpc.stages.translate.prompt_file import LANGUAGE_VARIABLES, MessageTemplate, read_templates
+from kletter_hpc.text.languages import Language
 
-_VARIABLES = ("source_language", "target_language", "text", "previous_translation", "previous_source")
-
-
-class _PromptMessage(Table):
-    role: str
-    content: str
-
-    @field_validator("content")
-    @classmethod
-    def _refuse_common_mistakes(cls, content: str) -> str:
-        if single := re.search(rf"(?<!\{{)\{{ *({'|'.join(_VARIABLES)}) *\}}", content):
-            raise ValueError(f"{single[0]} would be sent as it stands; write {{{{ {single[1]} }}}}")
-        if re.search(r"[\f\x08]", content):
-            raise ValueError("TOML has read a backslash as an escape; put the text between ''' instead")
-        return content
-
-
-class _PromptFile(Table):
-    messages: list[_PromptMessage]
+_BORDER = "\ud800"
+"""The mark around a raw prompt's values from a document. It is half a surrogate pair, so no valid text has it."""
 
 
 class Context(NamedTuple):
@@ -40,6 +23,30 @@ class Context(NamedTuple):
 
     translation: str = ""
     source: str = ""
+
+
+_CONTEXTS = (Context(), Context("-"), Context("", "-"))
+
+
+class _Wording(str):
+    """A value that comes from the config, and so counts as the prompt's own wording."""
+
+
+class _Metadata:
+    """A row's metadata for a template. A field that the row lacks is empty, since rows differ."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, key: str) -> Any:
+        value = self._fields.get(key)
+        return ChainableUndefined(name=key) if value is None else _Metadata(value) if isinstance(value, dict) else value
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._fields
+
+    def __str__(self) -> str:
+        return orjson.dumps(self._fields).decode()
 
 
 def read_prompt(config: Config) -> str:
@@ -56,41 +63,65 @@ def read_prompt(config: Config) -> str:
 
 
 class Prompt:
-    def __init__(self, content: str, source_language: str, target_language: str) -> None:
+    """A prompt file that is ready to be filled in, for one pair of languages."""
+
+    def __init__(self, content: str, source: Language, target: Language) -> None:
         jinja = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
-        jinja.globals = {"source_language": source_language, "target_language": target_language}
+        names = source.name, target.name, source.code, target.code
+        jinja.globals = dict(zip(LANGUAGE_VARIABLES, map(_Wording, names), strict=True))
+        self._templates = list(read_templates(content, jinja, jinja.overlay(finalize=_mark)))
+        self._uses_metadata = any("metadata" in template.variables for template in self._templates)
         marker = "\ue000"
-        try:
-            messages = _PromptFile.model_validate(tomllib.loads(content)).messages
-            self._templates = [(each.role.lower(), jinja.from_string(each.content)) for each in messages]
-            last_messages = [
-                self.render(marker, context)[-1] for context in (Context(), Context("a"), Context("", "a"))
-            ]
-        except tomllib.TOMLDecodeError as error:
-            raise KletterError(f"translate.prompt: its file is not TOML ({error})") from None
-        except ValidationError as error:
-            raise KletterError(
-                f"translate.prompt needs [[messages]] with role and content: {describe(error)}"
-            ) from None
-        except (TemplateError, IndexError) as error:
-            raise KletterError(f"translate.prompt: {error}; the variables are {', '.join(_VARIABLES)}") from None
-        if any(last.role != "user" or not last.content.endswith(marker) for last in last_messages):
-            raise KletterError("translate.prompt: the last message must be the user's, and end with {{ text }}")
+        for context in _CONTEXTS:
+            messages = self.render(marker, context)
+            if not (messages and (last := messages[_request_index(messages)]).role in ("user", RAW)) or (
+                marker not in last.content
+            ):
+                raise KletterError(
+                    f"translate.prompt, line {self._templates[-1].line}: {{{{ text }}}} must be in the prompt or in "
+                    "the last user message, which only the start of the assistant's reply may follow"
+                )
 
     @property
     def instruction(self) -> str:
         """Return the prompt's own wording, without its example turns, which a good translation may resemble."""
-        contexts = (Context(), Context("-"), Context("", "-"))
-        prompts = [self.render("", context) for context in contexts]
-        examples = {message for message in prompts[0][:-1] if message.role != "system"}
+        prompts = [self.render("", context) for context in _CONTEXTS]
+        examples = {message for message in prompts[0][: _request_index(prompts[0])] if message.role != "system"}
         return "\n".join(message.content for prompt in prompts for message in prompt if message not in examples)
 
-    def render(self, text: str, context: Context) -> list[Message]:
-        """Return the messages for a chunk. A message that comes out empty is left out."""
+    def render(self, text: str, context: Context, metadata: str = "{}") -> list[Message]:
+        """Return the messages for a chunk, given its row's metadata as JSON. One that comes out empty is left out."""
         values = {
             "text": text,
             "previous_translation": context.translation,
             "previous_source": "" if context.translation else context.source,
+            "metadata": _Metadata(orjson.loads(metadata)) if self._uses_metadata else None,
         }
-        rendered = (Message(role, template.render(values).strip()) for role, template in self._templates)
-        return [message for message in rendered if message.content]
+        rendered = ((template, _fill(template, values)) for template in self._templates)
+        return [message for template, message in rendered if message.content or template.is_blank]
+
+
+def prompted_setup(settings: RunSettings) -> EngineSetup:
+    """Return the setup of the run's engine, with a request in the run's prompt for it to try."""
+    example = Prompt(settings.prompt, *settings.languages).render("Hello.", Context())
+    return settings.engine_setup._replace(example=example)
+
+
+def _mark(value: object) -> str:
+    return value if isinstance(value, _Wording) else f"{_BORDER}{str(value).replace(_BORDER, '')}{_BORDER}"
+
+
+def _fill(template: MessageTemplate, values: dict[str, Any]) -> Message:
+    try:
+        pieces = template.content.render(values).split(_BORDER)
+    except (TemplateError, TypeError, ValueError) as error:
+        raise KletterError(f"translate.prompt, line {template.line}: the message cannot be made: {error}") from None
+    if template.role == RAW:
+        return Message(RAW, "".join(pieces), pieces=tuple(pieces))
+    fields = template.fields and {key: each.render() for key, each in template.fields.items()}
+    return Message(template.role, "".join(pieces).strip(), None if fields is None else tuple(fields.items()))
+
+
+def _request_index(messages: list[Message]) -> int:
+    """Return the index of the message that asks for the translation, which a prefilled reply may follow."""
+    return -2 if len(messages) > 1 and messages[-1].role == "assistant" else -1

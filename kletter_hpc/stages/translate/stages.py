@@ -60,6 +60,12 @@ def _expected_rows(run: RunFolder) -> dict[str, int]:
     return {"records": index.rows - sum(index.skipped.values())} if len(read_shards(run)) == len(index.shards) else {}
 
 
+def _check_engine(run: RunFolder, thorough: bool) -> list[str]:
+    from kletter_hpc.stages.translate.prompt import prompted_setup  # Only a check should pay for importing Jinja.
+
+    return check_engine(run.config.engine, prompted_setup(run.settings), thorough)
+
+
 TRANSLATE = Stage(
     "translate",
     imported("stages.translate.worker:translate_worker"),
@@ -68,7 +74,7 @@ TRANSLATE = Stage(
     reads=(PREPARE, INDEX),
     settings=None,
     tasks=shard_tasks,
-    check=lambda run, thorough: check_engine(run.config.engine, run.settings.engine_setup, thorough),
+    check=_check_engine,
     problem=lambda run, finished: too_many_rejects(run, read_shards(run), finished),
     varies=True,
     keeps_outdated=True,

@@ -39,6 +39,8 @@ class Job:
     budget: Budget
     context: Context
     urgent: bool
+    metadata: str = "{}"
+    """The row's metadata as JSON, which the prompt may use."""
     failures: list[str] = field(default_factory=list)
     """The fault of each passage that had to be asked for again, or that failed for good."""
     wasted: int = 0
@@ -57,7 +59,7 @@ class Translator:
         self._config = config = settings.config
         source, target = settings.languages
         identifier = settings.language_model.path if settings.language_model else None
-        self._prompt = Prompt(settings.prompt, source.name, target.name)
+        self._prompt = Prompt(settings.prompt, source, target)
         tolerated = [*config.checks.tolerate, *(() if config.translate.protect else _PROTECTION)]
         self._checker = Checker(
             source, target, identifier, self._prompt.instruction, tolerated, counter.control_strings
@@ -166,12 +168,13 @@ class Translator:
         shown, originals = protect.mask(text) if retry.masked else (text, {})
         request = Request(
             shown,
-            self._prompt.render(shown, context),
+            self._prompt.render(shown, context, job.metadata),
             max_tokens=self._cap(tokens, job.budget, retry),
             temperature=sampling.retry_temperature if retry.warm else sampling.temperature,
             urgent=job.urgent or bool(job.failures),
             retry=bool(job.failures),
             is_looping=None if "loop" in self._config.checks.tolerate else partial(is_looping, shown),
+            stop=[string for string in sampling.stop if string not in shown],
         )
         reply = await self.engine.generate(request)
         bare = self._checker.unwrap(shown, reply.text.strip())

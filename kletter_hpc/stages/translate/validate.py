@@ -3,6 +3,7 @@
 import math
 
 from kletter_hpc.common.errors import KletterError
+from kletter_hpc.engines.base import RAW
 from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.prompt import Context, Prompt
 from kletter_hpc.text.tokens import load_counter
@@ -21,7 +22,9 @@ def validate(settings: RunSettings) -> None:
             f"translate.probes: give one or more easy sentences in {source.name}, "
             "which are used to tell a broken engine from a bad document"
         )
-    prompt = Prompt(settings.prompt, source.name, target.name)
+    prompt = Prompt(settings.prompt, source, target)
+    if config.topics and any(each.role == RAW or each.fields is not None for each in prompt.render("a", Context())):
+        raise KletterError("[topics] needs a chat model, but translate.prompt is for a model that only translates")
     budgets = dict(zip(translate.bucket_names, translate.budgets(), strict=True))
     # A chunk is no longer than its bucket's longest document.
     edges = [*translate.bucket_edges, math.inf]
@@ -35,7 +38,7 @@ def validate(settings: RunSettings) -> None:
     if (length := config.engine.context_length(settings.engine_setup)) is None:
         return
     counter = load_counter(settings.models["engine.tokenizer"].path)
-    instruction = sum(counter.count(text) for _, text in prompt.render("a", Context("a"))) + _CHAT_FRAME_TOKENS
+    instruction = sum(counter.count(each.content) for each in prompt.render("a", Context("a"))) + _CHAT_FRAME_TOKENS
     for name, budget in budgets.items():
         chunk, context = longest[name], budget.context_tokens
         cap = min(budget.max_output_tokens, math.ceil(budget.alpha * chunk + budget.beta))

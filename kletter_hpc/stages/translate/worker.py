@@ -16,6 +16,7 @@ from kletter_hpc.stages.translate.assemble import commit_shard
 from kletter_hpc.stages.translate.engine import start_run_engine
 from kletter_hpc.stages.translate.ledger import Ledger
 from kletter_hpc.stages.translate.loop import ShardLoop
+from kletter_hpc.stages.translate.prompt import prompted_setup
 from kletter_hpc.stages.translate.restore import restore_shard
 from kletter_hpc.stages.translate.review import Witnesses
 from kletter_hpc.stages.translate.translator import Translator
@@ -82,7 +83,7 @@ def try_engine(settings: RunSettings) -> str:
     settings = settings.model_copy(update={"config": settings.config.model_copy(update={"engine": engine_config})})
 
     async def probe() -> None:
-        engine = start_engine(engine_config, settings.engine_setup)
+        engine = start_engine(engine_config, prompted_setup(settings))
         try:
             await Translator(settings, engine, load_counter(settings.models["engine.tokenizer"].path)).probe.confirm()
         finally:
