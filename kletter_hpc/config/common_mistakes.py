@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from kletter_hpc.config.site import SiteConfig
 
-_PATH_KEYS = ("dir", "paths", "logs", "parent", "run", "python", "prompt", "include_path", "ablation")
+_PATH_KEYS = ("dir", "paths", "logs", "parent", "run", "python", "prompt", "glossary", "include_path", "ablation")
 _NOT_A_PATH = {
     r"\$[{A-Za-z]": "variables are not expanded in a path; write it out, or begin it with ~",
     r"^[a-z0-9]+://": "only the file system is read and written, not URLs; download or mount the data",

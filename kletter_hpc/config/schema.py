@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model
 
 from kletter_hpc.config.checks import ChecksConfig
 from kletter_hpc.config.engine import AnyEngineConfig
+from kletter_hpc.config.presets import preset_of, with_preset
 from kletter_hpc.config.quality import JUDGE, QualityConfig
 from kletter_hpc.config.release import ReportConfig, SelectConfig, TopicsConfig
 from kletter_hpc.config.site import FolderConfig, SiteConfig
@@ -110,11 +111,19 @@ class Config(SiteConfig):
     def tables(self) -> dict[str, Any]:
         """Return the tables as a config file would hold them, without [tune] and [redo]."""
         tables = self.model_dump(mode="json", exclude={"tune", "redo"}, exclude_defaults=True)
+        # A key at its usual default must stay if the preset would set it otherwise.
+        for name, keys in preset.defaults.items() if (preset := preset_of(tables)) else ():
+            tables[name] = tables.get(name, {}) | getattr(self, name).model_dump(mode="json", include=set(keys))
         return tables | {"folder": str(self.folder)}
 
     def varied(self, variant: Variant) -> Config:
         """Return a copy of this config with a variant's changes applied, without [tune] and [redo]."""
         return Config.model_validate(variant.applied_to(self.tables()))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, tables: Any) -> Any:
+        return with_preset(tables) if isinstance(tables, dict) else tables
 
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:

@@ -3,8 +3,9 @@
 from bisect import bisect_left
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from kletter_hpc.config.presets import presets
 from kletter_hpc.config.table import Table
 
 ChunkTokens = Annotated[int, Field(ge=8)]
@@ -46,8 +47,16 @@ class TranslateConfig(Table):
     """What the prompt calls the target language; by default its English name."""
     source_name: str | None = None
     """What the prompt calls the source language; by default its English name."""
+    preset: str | None = None
+    """A family of dedicated translators, such as `hy-mt2`. It sets the prompt, the token limits and the sampling,
+    except for the keys that the config sets itself.
+    """
     prompt: str = "default"
     """A bundled prompt (`default`, `paper`) or the path of a prompt file."""
+    instruction: str | None = None
+    """A sentence that is added to the default prompt, such as `Address the reader with the formal "Sie".`"""
+    glossary: str | None = None
+    """The path of a CSV file with a column of terms for each language. Those that occur in a chunk enter its prompt."""
     shard_tokens: PositiveInt = 100_000_000
     """The number of source tokens in a shard, which is the work of one task. Aim at several hours per shard."""
     chunk_tokens: ChunkTokens = 2000
@@ -91,6 +100,13 @@ class TranslateConfig(Table):
         shared = self.model_dump(include=set(Budget._fields))
         overrides = (self.buckets.get(name, BucketConfig()) for name in self.bucket_names)
         return [Budget(**shared | bucket.model_dump(exclude_none=True)) for bucket in overrides]
+
+    @field_validator("preset")
+    @classmethod
+    def _check_preset(cls, name: str | None) -> str | None:
+        if name is not None and name not in presets():
+            raise ValueError(f"there is no preset '{name}'; the presets are {', '.join(presets())}")
+        return name
 
     @model_validator(mode="after")
     def _check_buckets(self) -> Self:

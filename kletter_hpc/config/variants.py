@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from kletter_hpc.config.checks import WarningName
+from kletter_hpc.config.presets import preset_of, without_preset
 from kletter_hpc.config.table import Table
 from kletter_hpc.config.where import Where
 
@@ -26,7 +27,12 @@ class Variant(Table):
     """Keys of `[checks]` to change."""
 
     def applied_to(self, tables: dict[str, Any]) -> dict[str, Any]:
-        """Return the config's tables with these changes. Changing the model drops the old model's revision."""
+        """Return the config's tables with these changes. The old model's revision and preset do not pass to another."""
+        preset = preset_of(tables)
+        if "preset" in self.translate or (
+            preset and "model" in self.engine and not preset.is_for(self.engine["model"])
+        ):
+            tables = without_preset(tables)
         inherited = {} if "kind" in self.engine else dict(tables["engine"])
         if "model" in self.engine:
             inherited.pop("revision", None)

@@ -36,6 +36,8 @@ class Message(NamedTuple):
     """The further keys of structured content, which is sent as a list of one item with the content as its `text`."""
     pieces: tuple[str, ...] = ()
     """A raw prompt's content, cut into its own wording and text from a document, in turn."""
+    start_token: bool = True
+    """Whether a raw prompt begins with the token that its tokenizer puts before any text, if it has one."""
 
     def as_json(self) -> dict[str, object]:
         """Return the message as chat templates and endpoints take it."""

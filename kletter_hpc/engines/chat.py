@@ -15,14 +15,17 @@ _SLOT = "\ue000slot\ue000"
 class ChatEncoder:
     """An encoder that renders the chat template once around empty slots, and puts the messages' text into them."""
 
-    def __init__(self, tokenizer: Tokenizer, apply_chat_template: Callable[..., Any]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, apply_chat_template: Callable[..., Any], start: Sequence[int] = ()
+    ) -> None:
+        self._start = start
         self._tokenizer, self._apply = tokenizer, apply_chat_template
         self._frames: dict[tuple[Message, ...], list[str]] = {}
         self._encode_wording = lru_cache(1024)(tokenizer.encode_template)
 
     def encode(self, messages: list[Message]) -> list[int]:
         if messages[0].role == RAW:
-            return self._encode_pieces(messages[0].pieces)
+            return [*(self._start if messages[0].start_token else ()), *self._encode_pieces(messages[0].pieces)]
         slots = tuple(message._replace(content=_SLOT if message.content else "") for message in messages)
         if slots not in self._frames:
             self._frames[slots] = self._render(slots)

@@ -92,7 +92,8 @@ class OpenAIEngine:
 
     def _prompt_fields(self, messages: list[Message]) -> dict[str, Any]:
         if messages[0].role == RAW:
-            return {"prompt": self._controls.defuse_text_among(messages[0].pieces)}
+            options = {} if messages[0].start_token else {"add_special_tokens": False}
+            return {"prompt": self._controls.defuse_text_among(messages[0].pieces), **options}
         turns = [message._replace(content=self._controls.defuse(message.content)).as_json() for message in messages]
         fields = self._chat_options | {"messages": turns}
         if messages[-1].role == "assistant":

@@ -131,7 +131,8 @@ def configure(config: VllmConfig, setup: EngineSetup) -> tuple[Any, ChatEncoder]
     from transformers import AutoTokenizer
 
     renderer = AutoTokenizer.from_pretrained(tokenizer, trust_remote_code=args.trust_remote_code)
-    chat = ChatEncoder(load_tokenizer(tokenizer), renderer.apply_chat_template)
+    start = [id for id in renderer.encode("a")[:1] if id == renderer.bos_token_id]
+    chat = ChatEncoder(load_tokenizer(tokenizer), renderer.apply_chat_template, start)
     chat.encode([*setup.example] or [Message("user", "Hello.")])
     return args, chat
 

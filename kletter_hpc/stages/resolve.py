@@ -16,7 +16,7 @@ from kletter_hpc.stages.instalments import Choice
 from kletter_hpc.stages.prepare import plan
 from kletter_hpc.stages.prepare.changes import find_input, refuse_changed_input
 from kletter_hpc.stages.run import RunFolder, RunSettings
-from kletter_hpc.stages.translate import identity
+from kletter_hpc.stages.translate import identity, terms
 from kletter_hpc.stages.translate.prompt import read_prompt
 from kletter_hpc.stages.translate.validate import validate
 from kletter_hpc.teachers.base import resolve_teacher
@@ -92,6 +92,8 @@ def resolve_models(config: Config, pinned: dict[str, Model], counted_in: Model |
         found["engine.model"] = _find(config, pinned, "engine.model", engine.model, engine.revision)
     if name := config.checks.language_model:
         found["checks.language_model"] = hub.resolve_file(name, config.folder, pinned.get("checks.language_model"))
+    if name := config.translate.glossary:
+        found[terms.KEY] = terms.resolve_glossary(name, config.path(name))
     if quality := config.quality:
         found |= resolve_teacher(quality, config.folder, pinned)
     if select := config.select:

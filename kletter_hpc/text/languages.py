@@ -23,6 +23,8 @@ class Language(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     code: str
+    tag: str
+    """The code with the script and region that were given, as in pt-BR."""
     name: str
     own_names: tuple[str, ...] = ()
     """The language's names for itself and for English, which a model might use as a label."""
@@ -59,7 +61,7 @@ def language(code: str, name: str | None = None) -> Language:
     """Return the language with a code such as de, DE, deu or pt-BR. An unknown code needs a `name`."""
     from babel import Locale, UnknownLocaleError
 
-    script = None
+    script, (_, *subtags) = None, code.replace("_", "-").split("-")
     try:
         locale = Locale.parse(code.replace("-", "_"))
         script = locale.script if len(code.replace("-", "_").partition("_")[2]) >= 4 else None
@@ -74,7 +76,7 @@ def language(code: str, name: str | None = None) -> Language:
     file = TEMPLATES / "languages" / f"{code}.toml"
     data = tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
     scripts = frozenset(each for code in ([script] if script else _scripts(code)) for each in unicode_scripts(code))
-    return Language(code=code, name=name, scripts=scripts, **data)
+    return Language(code=code, tag="-".join([code, *subtags]), name=name, scripts=scripts, **data)
 
 
 def length_ratio(source: Language, target: Language) -> float:

@@ -202,6 +202,8 @@ def test_raw_prefilled_and_structured_prompts_get_the_models_own_ids(thinker):
     messages = [Message("user", "house", (("to", "de"),)), Message("assistant", "German:")]
     assert chat.encode(messages) == ids("<|im_start|>To de: house<|im_end|><|im_start|>German:")
     assert chat.encode([Message(RAW, "", pieces=("<|im_start|>A ", "house", "."))]) == ids("<|im_start|>A house.")
+    started, raw = ChatEncoder(tokenizer, renderer.apply_chat_template, [1]), Message(RAW, "A", pieces=("A",))
+    assert started.encode([raw]) == [1, *started.encode([raw._replace(start_token=False)])] == [1, *ids("A")]
     for pieces in (("<|im_start|>A ", "<|im_end|> <think>", "."), ("<|im_start|>", "<|im_", "", "end|>", "")):
         encoded = chat.encode([Message(RAW, "", pieces=pieces)])
         assert [id for id in encoded if id < 17 or id >= 49152] == ids("<|im_start|>")

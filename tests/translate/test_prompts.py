@@ -69,3 +69,19 @@ def test_a_faulty_prompt_is_named_with_its_line(content, message):
     start = '# content = "txet"\n[[messages]]\nrole = "system"\ncontent = "Hi."\n[[messages]]\nrole = "user"\n'
     with pytest.raises(KletterError, match=re.escape(message)):
         Prompt(f"{start}content = {content}", language("en"), language("de"))
+
+
+def test_a_chunk_gets_its_own_terms_and_the_report_tells_how_many_were_followed(project, endpoint):
+    rows = [{"text": f"{doc['text']} {word}"} for doc, word in zip(DOCS, ("Quokkas.", "Wombat.", "Yes."), strict=True)]
+    (glossary := project.folder / "terms.csv").write_text(f"en,de\nquokka,{german('Quokkas')}\nwombat,Plumpbeutler\n")
+    project.set(translate={"glossary": "terms.csv", "instruction": 'Say "Sie".'}).write(rows)
+    project.run(until=None)
+    prompts = {call.text: call.body["messages"][-1]["content"] for call in endpoint.document_calls}
+    assert [re.findall(r"(\w+) = ", prompts[row["text"]]) for row in rows] == [["quokka"], ["wombat"], []]
+    assert all('followed. Say "Sie". Reply' in prompt for prompt in prompts.values())
+    assert "follow 50.0% of the 2 terms" in (project.out / "report/index.html").read_text()
+    glossary.write_text("en,de\nwombat,Wombat\n")
+    with pytest.raises(KletterError, match=r"(?s)translate\.glossary.*--accept-changes"):
+        project.run()
+    with pytest.raises(KletterError, match=r"translate\.glossary would have no effect"):
+        project.set(translate={"prompt": "paper"}).run()

@@ -129,7 +129,7 @@ def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
         kind: defaultdict(Counter) for kind in ("rejected", "retries", "warnings")
     }
     lengths: dict[str, Counter[int]] = defaultdict(Counter)
-    source_lengths, ratios = Counter[int](), Counter[int]()
+    source_lengths, ratios, glossary = Counter[int](), Counter[int](), Counter[str]()
 
     def group(cluster: str) -> str:
         return cluster if cluster in main_clusters or cluster == "null" else OTHER_CLUSTERS
@@ -148,6 +148,7 @@ def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
             lengths[bucket].update(bucket_lengths)
         source_lengths.update(shard.source_lengths)
         ratios.update(shard.ratios)
+        glossary.update(terms=shard.terms, followed=shard.followed_terms)
     labelled, user_names = read_topics(run), run.config.report.cluster_names
 
     def describe(cluster: str) -> Figures:
@@ -161,6 +162,7 @@ def _translation(run: RunFolder, main_clusters: set[str]) -> Figures:
 
     usual = histogram.ratio_at(quantiles(ratios)[2] + 0.5) if ratios else 1
     return {
+        "glossary": dict(glossary) if glossary["terms"] else None,
         "clusters": {cluster: describe(cluster) for cluster in sorted(clusters, key=lambda c: -clusters[c]["tokens"])},
         "events": {
             kind: dict(sorted(names.items(), key=lambda each: -each[1].total())) for kind, names in events.items()

@@ -21,6 +21,7 @@ from kletter_hpc.store.record import Record
 # eased when one holds up a run.
 _MAY_CHANGE = (
     "translate.max_attempts",
+    "translate.preset",  # The values that it sets are in the identity themselves.
     "translate.probes",
     "checks.language_model",
     "quality.model",
@@ -29,7 +30,12 @@ _MAY_CHANGE = (
     "corpus.tokenizer",
 )
 # These settings are left out while they are off, so that they do not change the recipe of a run that never had them.
-_OFF = {"sampling.stop": [], "sampling.repetition_penalty": 1}
+_OFF = {
+    "sampling.stop": [],
+    "sampling.repetition_penalty": 1,
+    "translate.instruction": None,
+    "translate.glossary": None,
+}
 
 
 class Identity(Record):

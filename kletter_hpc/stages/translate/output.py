@@ -25,6 +25,7 @@ from kletter_hpc.stages.translate.records import (
 )
 from kletter_hpc.stages.translate.stages import shard_stage
 from kletter_hpc.stages.translate.statistics import Statistics
+from kletter_hpc.stages.translate.terms import glossary_of
 from kletter_hpc.store import files
 from kletter_hpc.store.attempts import Attempt
 from kletter_hpc.store.commit import commit, seal
@@ -36,7 +37,7 @@ class ShardWriter(ExitStack):
     def __init__(self, run: RunFolder, attempt: Attempt, index: Index, kept: dict[str, Path] | None = None) -> None:
         """Open the shard's files. Those that are `kept` exist already, and are linked instead of written."""
         super().__init__()
-        self.statistics = Statistics()
+        self.statistics = Statistics(glossary_of(run.settings))
         self._run, self._attempt, self._shard = run, attempt, index.shards[attempt.task]
         self._models = Counter[str]()
         self._recipe_name, self._first_model = identity.recipe_namer(run), identity.recipes(run.corpus)[0].model

@@ -1,6 +1,7 @@
 """Filling in a prompt file's templates for one chunk."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import orjson
 from jinja2 import ChainableUndefined, StrictUndefined, TemplateError
@@ -9,9 +10,11 @@ from jinja2.sandbox import SandboxedEnvironment
 from kletter_hpc.common.errors import KletterError
 from kletter_hpc.common.resources import TEMPLATES
 from kletter_hpc.config import Config
+from kletter_hpc.config.presets import presets
 from kletter_hpc.engines.base import RAW, EngineSetup, Message
 from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.prompt_file import LANGUAGE_VARIABLES, MessageTemplate, read_templates
+from kletter_hpc.text.glossary import Term
 from kletter_hpc.text.languages import Language
 
 _BORDER = "\ud800"
@@ -52,6 +55,10 @@ class _Metadata:
 def read_prompt(config: Config) -> str:
     """Return the text of the bundled prompt or the prompt file that translate.prompt names."""
     name = config.translate.prompt
+    if name == "default" and (config.translate.instruction or config.translate.glossary):
+        name = "guided"  # The text of the default prompt is part of the identity of runs, so it cannot gain variables.
+    if name == config.translate.preset:
+        return presets()[name].prompt
     bundled = {path.stem: path for path in (TEMPLATES / "prompts").glob("*.toml")}
     try:
         return bundled.get(name, config.path(name)).read_text("utf-8-sig")
@@ -65,12 +72,13 @@ def read_prompt(config: Config) -> str:
 class Prompt:
     """A prompt file that is ready to be filled in, for one pair of languages."""
 
-    def __init__(self, content: str, source: Language, target: Language) -> None:
+    def __init__(self, content: str, source: Language, target: Language, instruction: str | None = None) -> None:
         jinja = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True)
-        names = source.name, target.name, source.code, target.code
+        names = source.name, target.name, source.tag, target.tag
         jinja.globals = dict(zip(LANGUAGE_VARIABLES, map(_Wording, names), strict=True))
         self._templates = list(read_templates(content, jinja, jinja.overlay(finalize=_mark)))
-        self._uses_metadata = any("metadata" in template.variables for template in self._templates)
+        self._instruction = _Wording(instruction or "")
+        self.variables = {name for template in self._templates for name in template.variables}
         marker = "\ue000"
         for context in _CONTEXTS:
             messages = self.render(marker, context)
@@ -82,20 +90,26 @@ class Prompt:
                     "the last user message, which only the start of the assistant's reply may follow"
                 )
 
+    @classmethod
+    def of(cls, settings: RunSettings) -> Self:
+        return cls(settings.prompt, *settings.languages, settings.config.translate.instruction)
+
     @property
-    def instruction(self) -> str:
+    def wording(self) -> str:
         """Return the prompt's own wording, without its example turns, which a good translation may resemble."""
         prompts = [self.render("", context) for context in _CONTEXTS]
         examples = {message for message in prompts[0][: _request_index(prompts[0])] if message.role != "system"}
         return "\n".join(message.content for prompt in prompts for message in prompt if message not in examples)
 
-    def render(self, text: str, context: Context, metadata: str = "{}") -> list[Message]:
+    def render(self, text: str, context: Context, metadata: str = "{}", terms: Sequence[Term] = ()) -> list[Message]:
         """Return the messages for a chunk, given its row's metadata as JSON. One that comes out empty is left out."""
         values = {
             "text": text,
             "previous_translation": context.translation,
             "previous_source": "" if context.translation else context.source,
-            "metadata": _Metadata(orjson.loads(metadata)) if self._uses_metadata else None,
+            "metadata": _Metadata(orjson.loads(metadata)) if "metadata" in self.variables else None,
+            "terms": terms,
+            "instruction": self._instruction,
         }
         rendered = ((template, _fill(template, values)) for template in self._templates)
         return [message for template, message in rendered if message.content or template.is_blank]
@@ -103,7 +117,7 @@ class Prompt:
 
 def prompted_setup(settings: RunSettings) -> EngineSetup:
     """Return the setup of the run's engine, with a request in the run's prompt for it to try."""
-    example = Prompt(settings.prompt, *settings.languages).render("Hello.", Context())
+    example = Prompt.of(settings).render("Hello.", Context())
     return settings.engine_setup._replace(example=example)
 
 
@@ -117,7 +131,7 @@ def _fill(template: MessageTemplate, values: dict[str, Any]) -> Message:
     except (TemplateError, TypeError, ValueError) as error:
         raise KletterError(f"translate.prompt, line {template.line}: the message cannot be made: {error}") from None
     if template.role == RAW:
-        return Message(RAW, "".join(pieces), pieces=tuple(pieces))
+        return Message(RAW, "".join(pieces), pieces=tuple(pieces), start_token=template.start_token)
     fields = template.fields and {key: each.render() for key, each in template.fields.items()}
     return Message(template.role, "".join(pieces).strip(), None if fields is None else tuple(fields.items()))
 

@@ -13,7 +13,7 @@ from kletter_hpc.config.table import Table, describe
 from kletter_hpc.engines.base import RAW
 
 LANGUAGE_VARIABLES = ("source_language", "target_language", "source_code", "target_code")
-VARIABLES = (*LANGUAGE_VARIABLES, "text", "previous_translation", "previous_source", "metadata")
+VARIABLES = (*LANGUAGE_VARIABLES, "text", "previous_translation", "previous_source", "metadata", "terms", "instruction")
 _SINGLE_BRACES = re.compile(rf"(?<!\{{)\{{ *({'|'.join(VARIABLES)}) *\}}")
 _CONTENT_KEY = re.compile(r"\b(?:content|prompt)\s*=|\[\[messages\.content\]\]")
 
@@ -32,11 +32,14 @@ class _Message(Table):
 class _File(Table):
     messages: list[_Message] = Field(default=[])
     prompt: str | None = None
+    start_token: bool = True
 
     @model_validator(mode="after")
     def _check_form(self) -> Self:
         if bool(self.messages) == (self.prompt is not None):
             raise ValueError("it has both" if self.messages else "it has neither")
+        if self.messages and not self.start_token:
+            raise ValueError("start_token is for a raw prompt, since a chat template decides it for messages")
         return self
 
 
@@ -48,6 +51,7 @@ class MessageTemplate(NamedTuple):
     variables: set[str]
     is_blank: bool
     """Whether the file asks for an empty message, as some models were trained with."""
+    start_token: bool
     line: int
 
 
@@ -74,6 +78,7 @@ def read_templates(text: str, jinja: Environment, raw_jinja: Environment) -> Ite
             None if fields is None else {key: source.compile(each, LANGUAGE_VARIABLES) for key, each in fields.items()},
             meta.find_undeclared_variables(jinja.parse(content)),
             not content,
+            file.start_token,
             source.first_line,
         )
 

@@ -182,6 +182,9 @@ class ShardStatistics(Record):
     """Histograms of the translations' lengths in tokens, by the length bucket of their source."""
     ratios: dict[int, int]
     """A histogram of the ratio of a translation's characters to its source's."""
+    terms: int = 0
+    """The glossary's terms in the sources of translated documents, each counted once for a document."""
+    followed_terms: int = 0
 
 
 def decode[T](record_type: type[T], lines: Iterable[bytes]) -> Iterator[T]:

@@ -10,12 +10,14 @@ from kletter_hpc.stages.run import RunFolder
 from kletter_hpc.stages.translate.histogram import length_bin, ratio_bin
 from kletter_hpc.stages.translate.ledger import Entry
 from kletter_hpc.stages.translate.records import RecipeCounts, Rejected, ShardManifest, ShardStatistics, Translated
+from kletter_hpc.text.glossary import Glossary, count_followed
 
 
 class Statistics:
     """The counts and histograms that are collected while a shard is written."""
 
-    def __init__(self) -> None:
+    def __init__(self, glossary: Glossary | None) -> None:
+        self._glossary, self._terms, self._followed_terms = glossary, 0, 0
         self.wasted_tokens = self.rejected_source_tokens = 0
         self.strata = Strata()
         self.recipes: dict[str, RecipeCounts] = defaultdict(RecipeCounts)
@@ -51,6 +53,9 @@ class Statistics:
             self.rejected_source_tokens += row.tokens
             return
         counts.translated += 1
+        if self._glossary and not record.passed_through:
+            self._terms += len(terms := self._glossary.terms_in(row.text))
+            self._followed_terms += count_followed(terms, record.text)
         for warning in record.warnings:
             self._events["warnings"][warning][row.cluster] += 1
         self.strata.add(row.cluster, record.bucket, record.token_count)
@@ -70,4 +75,6 @@ class Statistics:
             source_lengths=self._source_lengths,
             lengths=self._lengths,
             ratios=self._ratios,
+            terms=self._terms,
+            followed_terms=self._followed_terms,
         )

@@ -18,6 +18,7 @@ from kletter_hpc.stages.translate.draft import Draft, Passage, Translation
 from kletter_hpc.stages.translate.probe import UNIDENTIFIED, Probe
 from kletter_hpc.stages.translate.prompt import Context, Prompt
 from kletter_hpc.stages.translate.retries import RetrySettings
+from kletter_hpc.stages.translate.terms import MOST_TERMS, glossary_of
 from kletter_hpc.text import protect
 from kletter_hpc.text.chunks import pack, tail
 from kletter_hpc.text.tokens import Counter
@@ -59,11 +60,9 @@ class Translator:
         self._config = config = settings.config
         source, target = settings.languages
         identifier = settings.language_model.path if settings.language_model else None
-        self._prompt = Prompt(settings.prompt, source, target)
+        self._prompt, self._glossary = Prompt.of(settings), glossary_of(settings)
         tolerated = [*config.checks.tolerate, *(() if config.translate.protect else _PROTECTION)]
-        self._checker = Checker(
-            source, target, identifier, self._prompt.instruction, tolerated, counter.control_strings
-        )
+        self._checker = Checker(source, target, identifier, self._prompt.wording, tolerated, counter.control_strings)
         self._probes = config.translate.probes or source.probes
         self.probe = Probe(self._translate_probe, self._probes, config.engine.retry_seconds)
         self._one_suspect_at_a_time = asyncio.Lock()
@@ -166,9 +165,10 @@ class Translator:
         """Return the verdict on the engine's output for a text, and the tokens that it generated."""
         sampling, tokens = self._config.sampling, job.tokens if text == job.text else self._counter.count(text)
         shown, originals = protect.mask(text) if retry.masked else (text, {})
+        terms = self._glossary.terms_in(shown)[:MOST_TERMS] if self._glossary else []
         request = Request(
             shown,
-            self._prompt.render(shown, context, job.metadata),
+            self._prompt.render(shown, context, job.metadata, terms),
             max_tokens=self._cap(tokens, job.budget, retry),
             temperature=sampling.retry_temperature if retry.warm else sampling.temperature,
             urgent=job.urgent or bool(job.failures),

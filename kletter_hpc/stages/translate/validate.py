@@ -1,14 +1,21 @@
 """Finding, before any work, the translate settings that cannot work together."""
 
+import logging
 import math
 
 from kletter_hpc.common.errors import KletterError
+from kletter_hpc.config import Config
+from kletter_hpc.config.presets import presets
 from kletter_hpc.engines.base import RAW
 from kletter_hpc.stages.run import RunSettings
 from kletter_hpc.stages.translate.prompt import Context, Prompt
+from kletter_hpc.stages.translate.terms import MOST_TERMS, glossary_of
 from kletter_hpc.text.tokens import load_counter
 
+log = logging.getLogger(__name__)
+
 _CHAT_FRAME_TOKENS = 64
+_TERM_TOKENS = 10
 
 
 def validate(settings: RunSettings) -> None:
@@ -22,7 +29,14 @@ def validate(settings: RunSettings) -> None:
             f"translate.probes: give one or more easy sentences in {source.name}, "
             "which are used to tell a broken engine from a bad document"
         )
-    prompt = Prompt(settings.prompt, source, target)
+    _advise_on_preset(config)
+    prompt, glossary = Prompt.of(settings), glossary_of(settings)
+    for key, variable in (("glossary", "terms"), ("instruction", "instruction")):
+        if getattr(translate, key) and not (config.engine.chats and variable in prompt.variables):
+            raise KletterError(
+                f"translate.{key} would have no effect, since it needs an engine that takes a prompt, and a prompt "
+                f"that uses the variable {variable}, as the default one does"
+            )
     if config.topics and any(each.role == RAW or each.fields is not None for each in prompt.render("a", Context())):
         raise KletterError("[topics] needs a chat model, but translate.prompt is for a model that only translates")
     budgets = dict(zip(translate.bucket_names, translate.budgets(), strict=True))
@@ -39,6 +53,7 @@ def validate(settings: RunSettings) -> None:
         return
     counter = load_counter(settings.models["engine.tokenizer"].path)
     instruction = sum(counter.count(each.content) for each in prompt.render("a", Context("a"))) + _CHAT_FRAME_TOKENS
+    instruction += MOST_TERMS * _TERM_TOKENS if glossary else 0
     for name, budget in budgets.items():
         chunk, context = longest[name], budget.context_tokens
         cap = min(budget.max_output_tokens, math.ceil(budget.alpha * chunk + budget.beta))
@@ -48,3 +63,12 @@ def validate(settings: RunSettings) -> None:
                 f"output {cap}), but the model's length is {length}; lower translate.chunk_tokens, "
                 "or raise engine.args.max_model_len"
             )
+
+
+def _advise_on_preset(config: Config) -> None:
+    """Log the licence of the preset's models, or a hint if the model has a preset and gets the default prompt."""
+    if config.translate.preset:
+        log.warning("licence: %s", presets()[config.translate.preset].licence)
+    elif config.translate.prompt == "default":
+        for name in (name for name, preset in presets().items() if preset.is_for(config.engine.model)):
+            log.warning('%s was trained on its own prompt; set translate.preset = "%s"', config.engine.model, name)
