@@ -62,7 +62,7 @@ def tuning_text(tuning: Tuning) -> str:
         if tuning.chosen == tuning.reference:
             lines.append(f"\nNo candidate is clearly faster than {tuning.chosen} and no worse.")
         else:
-            lines.append(f"\n{tuning.chosen} is the fastest that is not measurably worse than {tuning.reference}.")
+            lines.append(f"\n{tuning.chosen} is the fastest that is no worse than {tuning.reference}.")
         if not all(each.steady for each in tuning.candidates if each.name in (tuning.chosen, tuning.reference)):
             lines.append("This choice rests on rates that were not steady; see the note marked *.")
         lines.append(f"Its config is {tuning.config}")

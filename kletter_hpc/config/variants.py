@@ -66,6 +66,10 @@ class TuneConfig(Table):
     """The number of the sample's documents that every candidate finishes, so that the teacher (the quality model) can
     compare them.
     """
+    margin: Annotated[float, Field(ge=0, lt=1)] = 0.005
+    """The largest loss in the teacher's mean score that still counts as no worse. A candidate that changes more than
+    the layout wins only if its 95% interval excludes a larger loss.
+    """
     candidates: dict[str, Variant] = Field(default={})
     """The settings to compare, by name, as in `[tune.candidates.mtp]`. The unchanged config is always a candidate,
     named `base`.

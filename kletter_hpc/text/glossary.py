@@ -39,7 +39,8 @@ class Glossary:
     def terms_in(self, text: str) -> list[Term]:
         """Return the terms that occur in a text, each once and in order. Where they overlap, the longest counts."""
         words = _words(text)
-        folded, found, free = [word.casefold() for word in words], {}, 0
+        folded, free = [word.casefold() for word in words], 0
+        found: dict[Term, None] = {}
         for start, word in enumerate(folded):
             if word not in self._first_words or start < free:
                 continue

@@ -75,6 +75,22 @@ def test_the_fastest_that_is_no_worse_is_chosen_and_failures_are_rows(tunable, e
     assert generating * rows["quick"].tokens_per_gpu_second == pytest.approx(status.tokens.output, rel=0.05)
 
 
+def test_a_wide_interval_is_no_evidence_that_a_candidate_is_no_worse(tunable, endpoint):
+    async def uneven(call):
+        """Each model leaves a tenth out of other documents, so they are equally good but differ much."""
+        is_quick, words = call.body["model"] == "quick", german(call.text).split(" ")
+        await asyncio.sleep(0.02 if is_quick else 0.2)
+        is_cut = len(call.text) % 2 == is_quick and not call.is_probe
+        return " ".join(words[: len(words) * 9 // 10]) if is_cut else None
+
+    endpoint.behaviour = uneven
+    teacher.install(tunable).set(tune={"minutes": 0.03, "documents": 60, "candidates": candidates("quick")})
+    tuning = kletter_hpc.tune(tunable.config)
+    assert tuning.chosen == "base" and "more than tune.margin" in tuning.candidates[1].objection
+    endpoint.calls.clear()
+    assert kletter_hpc.tune(tunable.set(tune={"margin": 0.1}).config).chosen == "quick" and not endpoint.calls
+
+
 def test_without_a_teacher_only_the_layout_may_change_and_a_new_candidate_runs_alone(tunable, endpoint):
     tunable.set(tune={"minutes": 0.03, "documents": 5, "candidates": candidates("quick")})
     assert kletter_hpc.tune(tunable.config).chosen == "base"

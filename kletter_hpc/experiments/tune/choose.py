@@ -1,4 +1,4 @@
-"""The choose stage, which compares the candidates and writes the config of the fastest that is not measurably worse."""
+"""The choose stage, which compares the candidates and writes the config of the fastest that is shown to be no worse."""
 
 import math
 import re
@@ -83,6 +83,8 @@ def _compare(run: TrialFolder, reference: Candidate, working: list[Candidate]) -
     from kletter_hpc.experiments.tune.statistics import fails_more, weighted_mean
 
     trials, scores, sample = TRIAL.all_results(run), read_judged(run), read_sample(run)
+    assert run.config.tune
+    margin = run.config.tune.margin
     baseline, baseline_scores = read_translations(run, trials[reference.name]), scores.get(reference.name, {})
     for each in working:
         translations, candidate_scores = read_translations(run, trials[each.name]), scores.get(each.name, {})
@@ -94,7 +96,14 @@ def _compare(run: TrialFolder, reference: Candidate, working: list[Candidate]) -
             each.objection = "it rejects more documents"
         elif each.difference and each.difference.high < 0:
             each.objection = "its score is lower"
-        elif len(scored) < _FEWEST_PAIRS and _output_settings(run, each.name) != _output_settings(run, BASE):
+        elif _output_settings(run, each.name) == _output_settings(run, BASE):
+            continue  # Another layout needs no evidence.
+        elif each.difference and each.difference.low < -margin:
+            each.objection = (
+                f"its score may be lower by {-each.difference.low:.4f}, which is more than tune.margin = {margin:g}; "
+                "more tune.documents would narrow the interval"
+            )
+        elif len(scored) < _FEWEST_PAIRS:
             lack = "too few documents were scored" if run.config.quality else "there is no [quality] table"
             each.objection = f"it changes more than the layout, and {lack} to compare by"
 

@@ -29,7 +29,7 @@ def _trial_resources(config: Config) -> dict[str, int]:
 
 def _choose_settings(run: TrialFolder) -> object:
     failures = {name: cause for name, cause in run.settings.candidates.items() if isinstance(cause, str)}
-    return failures, run.config.tables(), run.settings.corpus_scale
+    return failures, run.config.tables(), run.settings.corpus_scale, run.config.tune and run.config.tune.margin
 
 
 SAMPLE = Stage(

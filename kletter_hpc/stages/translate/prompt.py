@@ -132,8 +132,8 @@ def _fill(template: MessageTemplate, values: dict[str, Any]) -> Message:
         raise KletterError(f"translate.prompt, line {template.line}: the message cannot be made: {error}") from None
     if template.role == RAW:
         return Message(RAW, "".join(pieces), pieces=tuple(pieces), start_token=template.start_token)
-    fields = template.fields and {key: each.render() for key, each in template.fields.items()}
-    return Message(template.role, "".join(pieces).strip(), None if fields is None else tuple(fields.items()))
+    fields = None if template.fields is None else tuple((key, each.render()) for key, each in template.fields.items())
+    return Message(template.role, "".join(pieces).strip(), fields)
 
 
 def _request_index(messages: list[Message]) -> int:
