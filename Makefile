@@ -21,7 +21,7 @@ ablate-demo: $(UV)
 
 test: $(UV)
 	UV_PROJECT_ENVIRONMENT=.venv-comet $(UV) sync --locked --no-dev --extra comet
-	$(BASE) pytest -q -n 2 tests/text tests/corpus tests/engines/test_openai.py
+	$(BASE) pytest -q -n 2 tests/text tests/corpus/test_formats.py tests/corpus/test_choosing.py tests/engines/test_openai.py
 	$(FULL) pytest -q -n 3 --dist worksteal
 
 lint: $(UV)

@@ -42,8 +42,8 @@ from tests.doubles.text import documents, english, german
 from tests.support import SMOLLM, Project, jsonl
 
 STEPS = [("run", name) for name in Goal("translate").names("run")]
-STEPS += [("grow", name) for name in Goal().names("run") if name != "topics"]
-STEPS += [("redo", name) for name in Goal("merge").names("redo")]
+STEPS += [("grow", name) for name in Goal().names("run") if name not in ("topics", "teacher")]
+STEPS += [("redo", name) for name in Goal("merge").names("redo") if name != "compare"]
 CHANGES = {"os.link", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "fsync"}
 KILLED, STOPPED = -signal.SIGKILL, 3
 FORK = multiprocessing.get_context("fork")

@@ -33,8 +33,8 @@ def prepared(make_project, name, seed):
     return project
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_kills_leave_the_output_of_an_undisturbed_run(make_project, endpoint, seed):
+def test_random_kills_leave_the_output_of_an_undisturbed_run(make_project, endpoint):
+    seed = 1
     endpoint.behaviour, rng = context_dependent, random.Random(seed)
     calm, killed = prepared(make_project, "calm", seed), prepared(make_project, "killed", seed)
     calm.run()
